@@ -1,0 +1,1 @@
+"""Playing: for experience, and for evaluation."""

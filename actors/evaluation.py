@@ -1,0 +1,111 @@
+"""Evaluation: separate games, played for score alone, none of which reach the replay."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..agent.policy import Policy
+from ..agent.settings import Settings
+from ..envs.games import Games
+from ..envs.registry import make_games
+from ..replay.connection import Address
+from ..replay.control import Control, Evaluation
+from ..replay.store import SegmentStore
+from ..replay.weights import WeightsChannel
+from .exploration import epsilon_greedy
+
+_GAMES_AT_ONCE = 16
+_EVALUATION_SEEDS = 2
+
+
+@dataclass
+class _Running:
+    number: int
+    game: Games
+
+
+class Match:
+    """Plays a fixed set of games to their ends, so that short ones count no more than long ones."""
+
+    def __init__(self, policy: Policy, episodes: int, seed: int) -> None:
+        self._policy = policy
+        self._seeds = np.random.SeedSequence([policy.settings.seed, _EVALUATION_SEEDS, seed])
+        self._rng = np.random.default_rng(self._seeds)
+        self._running: list[_Running] = []
+        self._started = 0
+        self.scores = [0.0] * episodes
+
+    @property
+    def finished_games(self) -> int:
+        return self._started - len(self._running)
+
+    @property
+    def is_over(self) -> bool:
+        return self.finished_games == len(self.scores)
+
+    def step(self) -> None:
+        settings = self._policy.settings
+        while self._started < len(self.scores) and len(self._running) < _GAMES_AT_ONCE:
+            self._running.append(
+                _Running(self._started, make_games(settings, self._seeds.spawn(1)))
+            )
+            self._started += 1
+        observations = np.concatenate([running.game.observations for running in self._running])
+        values = self._policy.q_values(observations)
+        actions = epsilon_greedy(values, settings.eval.epsilon, self._rng)
+        still_running = []
+        for running, action in zip(self._running, actions, strict=True):
+            outcome = running.game.step(np.array([action]))
+            self.scores[running.number] += float(outcome.rewards[0])
+            if not (outcome.terminated[0] or outcome.truncated[0]):
+                still_running.append(running)
+        self._running = still_running
+
+
+class Evaluator:
+    """During training, plays a match with the latest weights now and then."""
+
+    def __init__(self, settings: Settings, num_actions: int, address: Address) -> None:
+        self._settings = settings.eval
+        self._store = SegmentStore(address)
+        self._weights = WeightsChannel(address)
+        self._control = Control(address)
+        self._policy = Policy(settings, num_actions)
+        self._match: Match | None = None
+        self._match_at_steps = 0
+        self._due_at_steps: int | None = None
+        self.is_done = False
+
+    def tick(self) -> bool:
+        """Play a few steps. False means that there was nothing to do."""
+        orders = self._control.orders()
+        self.is_done = orders.stop_actors
+        if self.is_done or not orders.step_limit:
+            return False
+        self._match = self._match or self._start_match_if_due()
+        if self._match is None:
+            return False
+        for _ in range(8):
+            self._match.step()
+            if self._match.is_over:
+                self._report(self._match)
+                self._match = None
+                break
+        return True
+
+    def _start_match_if_due(self) -> Match | None:
+        steps = self._store.pushed_steps()
+        if self._due_at_steps is None:
+            self._due_at_steps = self._next_multiple(steps)
+        if steps < self._due_at_steps or not (weights := self._weights.pull()):
+            return None
+        self._policy.load_weights(weights.safetensors)
+        self._match_at_steps = weights.steps
+        self._due_at_steps = self._next_multiple(steps)
+        return Match(self._policy, self._settings.episodes, seed=steps)
+
+    def _report(self, match: Match) -> None:
+        self._control.send_evaluation(Evaluation(steps=self._match_at_steps, scores=match.scores))
+
+    def _next_multiple(self, steps: int) -> int:
+        return (steps // self._settings.every_steps + 1) * self._settings.every_steps

@@ -1,0 +1,68 @@
+"""One actor's games, played into segments."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..agent.policy import Policy
+from ..agent.schedules import epsilons
+from ..agent.settings import Settings
+from ..envs.registry import make_games
+from ..replay.builder import SegmentBuilder, Source
+from ..replay.segment import Ending, Segment, SegmentId
+from .exploration import blend_heads, epsilon_greedy, novelty_weights, share_of_games
+
+_GAME_SEEDS, _ACTION_SEEDS = 0, 1
+
+
+class Rollout:
+    def __init__(
+        self, settings: Settings, slot: int, fleet_size: int, steps: int, ids: Iterator[SegmentId]
+    ) -> None:
+        self._settings = settings
+        self.fleet_size = fleet_size
+        self._fleet_games = max(settings.games, fleet_size)
+        self.places = share_of_games(slot, fleet_size, self._fleet_games)
+        # The step count makes a restarted or rescaled fleet play new games.
+        seeds = [
+            np.random.SeedSequence([settings.seed, _GAME_SEEDS, steps, place])
+            for place in self.places
+        ]
+        self._games = make_games(settings, seeds)
+        self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])
+        self._novelty_weights = novelty_weights(self._fleet_games)[self.places]
+        self._novelty_weights *= settings.bonus.has_own_head
+        self._builders = [
+            SegmentBuilder(
+                Source(ids, slot, place, weight),
+                observation,
+                settings.replay.segment_steps,
+                settings.n_steps,
+            )
+            for place, weight, observation in zip(
+                self.places, self._novelty_weights, self._games.observations, strict=True
+            )
+        ]
+
+    def step(self, policy: Policy | None, steps: int) -> list[Segment]:
+        """Step every game once, at random if there is no policy yet."""
+        games = self._games
+        if policy is None:
+            actions = self._rng.integers(games.num_actions, size=len(self.places))
+        else:
+            values = blend_heads(policy.head_values(games.observations), self._novelty_weights)
+            epsilon = epsilons(self._settings, steps, self._fleet_games)[self.places]
+            actions = epsilon_greedy(values, epsilon, self._rng)
+
+        frames, rewards, terminated, truncated = games.step(actions)
+        segments = []
+        for i, builder in enumerate(self._builders):
+            ending = Ending.of(terminated[i], truncated[i])
+            if segment := builder.add(int(actions[i]), float(rewards[i]), frames[i], ending):
+                segments.append(segment)
+            if ending != Ending.CONTINUES:
+                builder.begin_episode(games.observations[i])
+        return segments
+
+    def abandon(self) -> list[Segment]:
+        return [segment for builder in self._builders if (segment := builder.abandon())]

@@ -1,0 +1,59 @@
+"""A Q-network, used for acting."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from .arrays import OBSERVATION_SHAPE, Array
+from .checkpoints import load_checkpoint
+from .errors import QfleetError
+from .networks import SCORE, QNetwork
+from .run_folder import RunFolder
+from .settings import Settings
+
+
+class Policy:
+    """Takes batches of observations: uint8 arrays of shape (batch, 4, 84, 84)."""
+
+    def __init__(self, settings: Settings, num_actions: int) -> None:
+        self.settings = settings
+        self.network = QNetwork(settings, num_actions)
+
+    def act(self, observations: Array) -> Array:
+        """The action with the best expected score, for each observation."""
+        actions: Array = self.q_values(observations).argmax(axis=1)
+        return actions
+
+    def q_values(self, observations: Array) -> Array:
+        """The score head's values, as (batch, action)."""
+        return self.head_values(observations)[:, SCORE]
+
+    @torch.inference_mode()
+    def head_values(self, observations: Array) -> Array:
+        """Every head's values, as (batch, head, action)."""
+        observations = np.ascontiguousarray(observations)
+        if observations.shape[1:] != OBSERVATION_SHAPE or observations.dtype != np.uint8:
+            raise ValueError(
+                "observations should be uint8 of shape (batch, 4, 84, 84), "
+                f"not {observations.dtype} of shape {observations.shape}"
+            )
+        values: Array = self.network(self.network.inputs(observations)).numpy()
+        return values
+
+    def load_weights(self, encoded: bytes) -> None:
+        self.network.set_state(safetensors.numpy.load(encoded))
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """The policy in a run folder's latest checkpoint."""
+    folder = RunFolder(Path(path))
+    settings = folder.read_settings()
+    checkpoint = load_checkpoint(folder, only_group="online")
+    if checkpoint is None:
+        raise QfleetError(f"{folder.path} has no checkpoint yet")
+    policy = Policy(settings, checkpoint.description["num_actions"])
+    policy.network.set_state(checkpoint.groups["online"])
+    return policy

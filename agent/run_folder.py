@@ -1,0 +1,89 @@
+"""Where a run keeps its files."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from .config import read_toml, to_settings, to_toml
+from .errors import QfleetError
+from .settings import Settings
+
+FORMAT_VERSION = 1
+_FORMAT_KEY = "format-version"
+_PARTIAL_SUFFIX = ".partial"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def episodes(self) -> Path:
+        return self.path / "episodes.csv"
+
+    @property
+    def status(self) -> Path:
+        return self.path / "status.json"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def replay(self) -> Path:
+        return self.path / "replay"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def checkpoints_newest_first(self) -> list[Path]:
+        return sorted(self.checkpoints.glob("[0-9]" * 6 + ".safetensors"), reverse=True)
+
+    def is_unused(self) -> bool:
+        return not self.path.exists() or all(
+            entry.name == self.config.name + _PARTIAL_SUFFIX for entry in self.path.iterdir()
+        )
+
+    def read_settings(self) -> Settings:
+        if not self.path.exists():
+            raise QfleetError(f"there is no run at {self.path}")
+        values = read_toml(self.config) if self.config.is_file() else {}
+        if _FORMAT_KEY not in values:
+            raise QfleetError(f"{self.path} holds something other than a qfleet run")
+        check_format(values.pop(_FORMAT_KEY), self.path)
+        return to_settings(values)
+
+    def write_settings(self, settings: Settings) -> None:
+        text = f"{_FORMAT_KEY} = {FORMAT_VERSION}\n{to_toml(settings)}"
+        write_atomically(self.config, text.encode())
+
+
+def read_config_file(path: Path) -> dict[str, object]:
+    """A user's settings file, which may be the `config.toml` of an earlier run."""
+    values = read_toml(path)
+    check_format(values.pop(_FORMAT_KEY, FORMAT_VERSION), path)
+    return values
+
+
+def check_format(version: object, source: object) -> None:
+    if version != FORMAT_VERSION:
+        raise QfleetError(
+            f"{source} has format version {version}, and this qfleet reads version "
+            f"{FORMAT_VERSION}; upgrade qfleet"
+        )
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Leave either the old file or the whole new one, whenever the process dies."""
+    partial = path.with_name(path.name + _PARTIAL_SUFFIX)
+    partial.unlink(missing_ok=True)
+    with partial.open("xb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)

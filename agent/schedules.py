@@ -1,0 +1,25 @@
+"""Values that change over a run. Each is a function of saved counters, so a resume carries on."""
+
+import numpy as np
+
+from .arrays import Array
+from .settings import LearnerSettings, Settings
+
+
+def epsilons(settings: Settings, steps: int, fleet_games: int) -> Array:
+    """The chance of a random action in each game of the fleet."""
+    epsilon = settings.epsilon
+    if epsilon.schedule == "ladder":
+        ladder: Array = 0.4 ** np.linspace(1, 8, fleet_games)
+        return ladder
+    progress = (steps - settings.replay.min_steps) / epsilon.anneal_steps
+    return np.full(fleet_games, _linear(1, epsilon.end, progress))
+
+
+def learning_rate(settings: LearnerSettings, steps: int) -> float:
+    share = _linear(1, settings.final_learning_rate_share, steps / settings.decay_steps)
+    return settings.learning_rate * share
+
+
+def _linear(start: float, end: float, progress: float) -> float:
+    return start + (end - start) * min(max(progress, 0), 1)

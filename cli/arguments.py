@@ -1,0 +1,70 @@
+"""Settings as flags."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, NoReturn, TypeAlias, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from ..agent.config import Values, unknown_setting
+from ..agent.errors import QfleetError
+from ..agent.settings import all_fields
+
+Commands: TypeAlias = "argparse._SubParsersAction[Any]"
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes `_` for `-` in flags, and fails with one line."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def parse_args(self, args: Sequence[str]) -> argparse.Namespace:  # type: ignore[override]
+        words = [re.sub(r"^--[^=]*", lambda flag: flag[0].replace("_", "-"), word) for word in args]
+        options, unknown = self.parse_known_args(words)
+        flags = [word for word in unknown if word.startswith("--")]
+        if flags and args[0] == "train":
+            self.error(unknown_setting(flags[0].removeprefix("--").partition("=")[0]))
+        if unknown:
+            self.error(f"unexpected {' '.join(unknown)}; see `qfleet {args[0]} --help`")
+        return options
+
+    def error(self, message: str) -> NoReturn:
+        raise QfleetError(message)
+
+
+def add_setting_flags(parser: argparse.ArgumentParser) -> None:
+    groups: dict[str, Any] = {}
+    for key, field in all_fields():
+        if key == "env":
+            continue
+        section = key.rpartition(".")[0] or "run"
+        if section not in groups:
+            groups[section] = parser.add_argument_group(f"{section} settings")
+        kind: dict[str, Any] = {"metavar": _metavar(field)}
+        if field.annotation is bool:
+            kind = {"action": argparse.BooleanOptionalAction}
+        default = "" if field.default is None or key == "preset" else f" [quick: {field.default}]"
+        groups[section].add_argument(
+            f"--{key}", dest=key, help=f"{field.description}{default}", **kind
+        )
+
+
+def given_settings(options: argparse.Namespace) -> Values:
+    return {key: value for key, _ in all_fields() if (value := getattr(options, key)) is not None}
+
+
+def whole_number(least: int, most: int) -> Any:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"should be a whole number from {least} to {most:,}")
+        return int(text)
+
+    return parse
+
+
+def _metavar(field: FieldInfo) -> str:
+    if get_origin(field.annotation) is Literal:
+        return "|".join(get_args(field.annotation))
+    return "NAME" if field.annotation is str else "N"

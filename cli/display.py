@@ -1,0 +1,82 @@
+"""A run's status, for people."""
+
+import logging
+from datetime import timedelta
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+
+from ..agent.meters import Timer
+from ..agent.status import Status
+
+# Paths and messages are shown as they are, never read as markup.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+_ADVICE = {
+    "actors": "actors (more of them would help, if there are cores to spare)",
+    "learner": "learner (more actors would not help)",
+}
+
+
+class ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.WARNING or console.is_terminal:
+            console.print(record.getMessage())
+        else:
+            Console(stderr=True).out(record.getMessage(), highlight=False)
+
+
+class Progress:
+    """A table that updates in place on a terminal, and a line every 10 seconds anywhere else."""
+
+    def __init__(self) -> None:
+        # Refreshing only when told, and leaving the streams alone, keeps a debugger usable.
+        self.live = Live(
+            console=console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._line_timer = Timer(period_seconds=10)
+
+    def show(self, status: Status) -> None:
+        if console.is_interactive:
+            self.live.start()
+            self.live.update(status_table(status), refresh=True)
+        elif self._line_timer.is_due():
+            console.print(
+                f"{_clock(status)}  {status.state}  {status.steps:,} steps "
+                f"({status.steps_per_second:,.0f}/s)  {status.updates:,} updates  "
+                f"score {_score(status.score)}  eval {_score(status.eval_score)}  "
+                f"actors {status.actors_running}/{status.actors_wanted}"
+            )
+
+
+def status_table(status: Status) -> Table:
+    is_live = status.bottleneck != "none"
+    rows = {
+        "state": f"{status.state}, after {_clock(status)}",
+        "steps": f"{status.steps:,}" + is_live * f" ({status.steps_per_second:,.0f} a second)",
+        "updates": f"{status.updates:,}"
+        + is_live * f" ({status.samples_per_second:,.0f} samples a second)",
+        "score": f"{_score(status.score)} in training, {_score(status.eval_score)} in evaluation",
+        "replay": f"{status.replay_steps:,} steps, {status.replay_bytes / 1e6:,.1f} MB",
+    }
+    if is_live:
+        rows["actors"] = f"{status.actors_running} running, {status.actors_wanted} wanted"
+        rows["bottleneck"] = _ADVICE[status.bottleneck]
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    for row in rows.items():
+        table.add_row(*row)
+    return table
+
+
+def _clock(status: Status) -> str:
+    return str(timedelta(seconds=round(status.seconds)))
+
+
+def _score(score: float | None) -> str:
+    return "-" if score is None else f"{score:,.1f}"

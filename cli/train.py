@@ -1,0 +1,59 @@
+"""`qfleet train`"""
+
+import argparse
+import os
+import shlex
+import time
+from pathlib import Path
+
+from ..agent.run_folder import read_config_file
+from .arguments import Commands, add_setting_flags, given_settings
+from .display import Progress, console, status_table
+
+
+def add_commands(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "train",
+        help="train an agent, or resume a run",
+        usage="qfleet train ENV [--run DIR] [--config FILE.toml] [--SETTING VALUE ...]",
+        description="Flags beat the file, which beats the preset or a resumed run's settings.",
+    )
+    parser.add_argument("env", nargs="?", metavar="ENV", help="a game, such as pong or ALE/Pong-v5")
+    parser.add_argument("--run", type=Path, metavar="DIR", help="the run folder, new or to resume")
+    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings, by flag name")
+    add_setting_flags(parser)
+    parser.set_defaults(command=train)
+
+
+def train(options: argparse.Namespace) -> int:
+    started_at = time.monotonic()
+    from ..deploy.launch import plan_launch
+    from ..deploy.live_runs import saved_status
+    from ..deploy.supervisor import Supervisor
+
+    from_file = read_config_file(options.config) if options.config else {}
+    launch = plan_launch(from_file | given_settings(options), options.run)
+    settings, run = launch.settings, shlex.quote(str(launch.folder.path))
+    program = os.environ.get("QFLEET_PROGRAM", "qfleet")
+    resume = f"{program} train {settings.env} --run {run}"
+
+    def announce() -> None:
+        console.print(
+            f"{'Resuming' if launch.is_resume else 'Training'} {settings.env} "
+            f"({settings.protocol}) with the {settings.preset} preset on {launch.device}, in {run}"
+        )
+        console.print(f"Ctrl-C saves and stops. To resume: {resume}")
+
+    supervisor, progress = Supervisor(launch, started_at), Progress()
+    try:
+        supervisor.run(announce, progress.show)
+    finally:
+        progress.live.stop()
+    status = saved_status(launch.folder)
+    console.print(status_table(status))
+    if status.state == "finished":
+        console.print(f"To train on: {resume} --steps {2 * settings.steps}")
+    else:
+        console.print(f"To resume:   {resume}")
+    console.print(f"To evaluate: {program} eval {run}")
+    return 128 + supervisor.stop_signal if supervisor.stop_signal else 0

@@ -1,0 +1,43 @@
+"""Atari games under the `sticky` and `classic` protocols."""
+
+import numpy as np
+from ale_py import ALEInterface, LoggerMode
+from ale_py.vector_env import AtariVectorEnv
+
+from ..agent.arrays import Array
+from ..agent.settings import Protocol
+from .games import Outcome
+
+FRAMES_PER_STEP = 4
+MAX_FRAMES_PER_GAME = 108_000
+
+
+class AtariGames:
+    def __init__(
+        self, rom: str, protocol: Protocol, seeds: Array, max_frames: int = MAX_FRAMES_PER_GAME
+    ) -> None:
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self._max_frames = max_frames
+        self._env = AtariVectorEnv(
+            rom,
+            len(seeds),
+            num_threads=1,
+            frameskip=FRAMES_PER_STEP,
+            repeat_action_probability=0.25 if protocol == "sticky" else 0.0,
+            noop_max=0 if protocol == "sticky" else 30,
+            reward_clipping=False,
+            use_fire_reset=False,
+            # At its own time limit the emulator returns a frame with an older one mixed in. So
+            # its limit is out of reach, and `step` cuts the game.
+            max_num_frames_per_episode=2 * max_frames,
+        )
+        self.num_actions = len(self._env.ale.get_action_set())
+        self.observations: Array = self._env.reset(seed=seeds)[0]
+
+    def step(self, actions: Array) -> Outcome:
+        self.observations, rewards, terminated, _, info = self._env.step(actions)
+        frames = self.observations[:, -1].copy()
+        out_of_time = info["episode_frame_number"] + FRAMES_PER_STEP > self._max_frames
+        if (ended := np.logical_or(terminated, out_of_time)).any():
+            self.observations = self._env.reset(options={"reset_mask": ended})[0]
+        return Outcome(frames, rewards, terminated, out_of_time & ~terminated)

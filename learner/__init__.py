@@ -1,0 +1,1 @@
+"""Taking segments in, scoring their novelty, and training on them."""

@@ -1,0 +1,42 @@
+"""The exploration bonus of each step, and the rewards that each value head learns."""
+
+import numpy as np
+
+from ..agent.arrays import STACK_FRAMES, Array
+from ..agent.settings import BonusSettings
+from ..replay.segment import Ending, Segment
+from .counts import CTS, exploration_bonus, pseudo_count, to_symbols
+
+
+class BonusScorer:
+    """One count model for the whole fleet, which learns each visited frame once."""
+
+    def __init__(self, settings: BonusSettings) -> None:
+        self._beta = settings.beta
+        self.model = CTS()
+        self._last_bonuses: dict[tuple[int, int], Array] = {}
+
+    def count(self, segment: Segment) -> Array:
+        """Learn the frames that the segment's new steps led to; return their pseudo-counts."""
+        if not self._beta:
+            return np.full(segment.new_steps, np.inf)
+        frames = segment.frames()[STACK_FRAMES + segment.carried_steps :]
+        return pseudo_count(*self.model.update(to_symbols(frames)))
+
+    def bonuses(self, segment: Segment, counts: Array) -> Array:
+        """One for every step: carried steps keep the bonus that they got when they were new."""
+        game = segment.id.actor, segment.game
+        last = self._last_bonuses.pop(game, np.zeros(segment.carried_steps))
+        carried = last[len(last) - segment.carried_steps :]
+        bonuses = np.append(carried, exploration_bonus(counts, self._beta)).astype(np.float32)
+        if segment.ending == Ending.CONTINUES:
+            self._last_bonuses[game] = bonuses
+        return bonuses
+
+
+def head_rewards(rewards: Array, bonuses: Array, settings: BonusSettings) -> Array:
+    """A row for each step, and a column for each value head."""
+    if settings.has_own_head:
+        return np.stack([rewards.clip(-1, 1), bonuses], axis=1)
+    shared: Array = (rewards + bonuses).clip(-1, 1)[:, None]
+    return shared

@@ -1,0 +1,105 @@
+"""What TensorBoard shows. Every curve runs over agent steps."""
+
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from torch.utils.tensorboard import SummaryWriter
+
+from ..agent.config import to_toml
+from ..agent.schedules import epsilons, learning_rate
+from ..agent.settings import Settings
+from ..agent.status import Status
+from ..replay.control import Evaluation
+from .dqn import UpdateResult
+from .ingest import Arrival
+
+LAYOUT = {
+    "1 Scores": {
+        "Training games and explorers": ["charts/episodic_return", "explorers/episodic_return"],
+        "Evaluation": ["eval/score"],
+        "Game length": ["charts/episodic_length"],
+    },
+    "2 Learning": {
+        "Loss": ["losses/td_loss"],
+        "Q-values": ["losses/q_values", "losses/novelty_q_values"],
+        "Epsilon": ["charts/epsilon"],
+    },
+    "3 Exploration": {
+        "Bonus": ["bonus/mean"],
+        "Pseudo-count": ["bonus/median_pseudo_count"],
+    },
+    "4 Fleet": {
+        "Steps and samples a second": ["charts/SPS", "charts/samples_per_second"],
+        "Actors": ["fleet/actors$"],
+        "Share of time busy": ["fleet/.*_busy_share"],
+        "Replay steps": ["replay/steps"],
+        "Replay megabytes": ["replay/megabytes"],
+    },
+}
+
+
+class Charts:
+    def __init__(self, folder: Path, settings: Settings, steps: int) -> None:
+        self._settings = settings
+        # Points past the resumed step would make curves run backwards. A fresh run purges too,
+        # because TensorBoard ignores the first purge that it meets.
+        self._writer = SummaryWriter(
+            str(folder), purge_step=steps + 1 if steps else 0, flush_secs=5
+        )
+        self._since_report: dict[str, list[float]] = defaultdict(list)
+        self._reported_steps = steps
+        if not steps:
+            self._writer.add_custom_scalars(
+                {
+                    group: {title: ["Multiline", tags] for title, tags in charts.items()}
+                    for group, charts in LAYOUT.items()
+                }
+            )
+        self._writer.add_text("settings", f"```toml\n{to_toml(settings)}```", steps)
+
+    def note_arrival(self, arrival: Arrival, steps: int) -> None:
+        segment = arrival.segment
+        if self._settings.bonus.beta and segment.new_steps:
+            self._since_report["bonus/mean"].append(float(arrival.bonuses.mean()))
+            self._since_report["bonus/median_pseudo_count"].extend(arrival.pseudo_counts.tolist())
+        if segment.ends_episode:
+            group = "explorers" if segment.novelty_weight else "charts"
+            self._writer.add_scalar(f"{group}/episodic_return", segment.episode_score, steps)
+            self._writer.add_scalar(f"{group}/episodic_length", segment.episode_steps, steps)
+
+    def note_update(self, result: UpdateResult) -> None:
+        self._since_report["losses/td_loss"].append(result.loss)
+        self._since_report["losses/gradient_norm"].append(result.gradient_norm)
+        for tag, q in zip(["q_values", "novelty_q_values"], result.mean_q, strict=False):
+            self._since_report[f"losses/{tag}"].append(float(q))
+
+    def note_evaluation(self, evaluation: Evaluation) -> None:
+        self._writer.add_scalar("eval/score", fmean(evaluation.scores), evaluation.steps)
+
+    def report(self, status: Status) -> None:
+        if status.steps == self._reported_steps:
+            return
+        self._reported_steps = status.steps
+        settings = self._settings
+        scalars = {
+            "charts/SPS": status.steps_per_second,
+            "charts/samples_per_second": status.samples_per_second,
+            "charts/epsilon": epsilons(settings, status.steps, settings.games).mean(),
+            "charts/learning_rate": learning_rate(settings.learner, status.steps),
+            "replay/steps": status.replay_steps,
+            "replay/megabytes": status.replay_bytes / 1e6,
+            "fleet/actors": status.actors_running,
+            "fleet/actors_busy_share": status.actors_busy_share,
+            "fleet/learner_busy_share": status.learner_busy_share,
+        }
+        for tag, values in self._since_report.items():
+            scalars[tag] = np.median(values) if "median" in tag else fmean(values)
+        self._since_report.clear()
+        for tag, value in scalars.items():
+            self._writer.add_scalar(tag, value, status.steps)
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()

@@ -1,0 +1,25 @@
+"""The update rule. Q-values are (batch, head, action); returns and errors are (batch, head)."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def td_targets(returns: Tensor, discounts: Tensor, q_chooser: Tensor, q_target: Tensor) -> Tensor:
+    """y = R + gamma^n Q_target(s', argmax_a Q_chooser(s', a))
+
+    The chooser is the online network in Double DQN, and otherwise the target network. The score
+    head chooses for itself; the novelty head follows what is best for score and novelty together.
+    """
+    next_actions = q_chooser.cumsum(dim=1).argmax(dim=2, keepdim=True)
+    return returns + discounts[:, None] * q_target.gather(2, next_actions).squeeze(2)
+
+
+def taken(q: Tensor, actions: Tensor) -> Tensor:
+    """Q(s, a)"""
+    return q[torch.arange(len(q), device=q.device), :, actions]
+
+
+def weighted_huber(q: Tensor, y: Tensor, sample_weights: Tensor, head_weights: Tensor) -> Tensor:
+    losses = functional.huber_loss(q, y, reduction="none")
+    return (sample_weights * (losses @ head_weights)).mean()

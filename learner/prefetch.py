@@ -1,0 +1,51 @@
+"""Gets the next batch ready on a second thread while the current one is trained on."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from ..agent.arrays import Array
+from ..replay.index import Draw, ReplayIndex
+from ..replay.sampler import fetch_batch
+from ..replay.store import SegmentStore
+from .dqn import DQN, Prepared
+
+
+class Prefetcher:
+    """Draws happen on the caller's thread, so the batches do not depend on timing."""
+
+    def __init__(
+        self,
+        index: ReplayIndex,
+        store: SegmentStore,
+        dqn: DQN,
+        batch_size: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._index = index
+        self._store = store
+        self._dqn = dqn
+        self._batch_size = batch_size
+        self._rng = rng
+        self._thread = ThreadPoolExecutor(1, "prefetch")
+        self._pending: Future[tuple[Array, Prepared]] | None = None
+
+    def next(self) -> tuple[Array, Prepared]:
+        """A batch, with the numbers of its transitions."""
+        ready = (self._pending or self._start()).result()
+        self._pending = self._start()
+        return ready
+
+    def settle(self) -> None:
+        """Wait until the thread has let go of the frames and the target network."""
+        if self._pending:
+            self._pending.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _start(self) -> Future[tuple[Array, Prepared]]:
+        return self._thread.submit(self._load, self._index.draw(self._batch_size, self._rng))
+
+    def _load(self, draw: Draw) -> tuple[Array, Prepared]:
+        return draw.numbers, self._dqn.prepare(fetch_batch(self._store, draw), self._rng)

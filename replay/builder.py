@@ -1,0 +1,72 @@
+"""Cuts the steps of one game into segments."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..agent.arrays import Array
+from .segment import Ending, Segment, SegmentId, compress
+
+
+@dataclass(frozen=True)
+class Source:
+    """Who plays a game, and how."""
+
+    ids: Iterator[SegmentId]
+    actor_slot: int
+    game: int
+    novelty_weight: float
+
+
+class SegmentBuilder:
+    def __init__(
+        self, source: Source, observation: Array, segment_steps: int, n_steps: int
+    ) -> None:
+        self._source = source
+        self._segment_steps = segment_steps
+        self._n_steps = n_steps
+        self.begin_episode(observation)
+
+    def begin_episode(self, observation: Array) -> None:
+        self._frames = list(observation.copy())
+        self._actions: list[int] = []
+        self._rewards: list[float] = []
+        self._carried_steps = 0
+        self._episode_score = 0.0
+        self._episode_steps = 0
+
+    def add(self, action: int, reward: float, frame: Array, ending: Ending) -> Segment | None:
+        """Record a step; return the segment that it completes, if any."""
+        self._frames.append(frame)
+        self._actions.append(action)
+        self._rewards.append(reward)
+        self._episode_score += reward
+        self._episode_steps += 1
+        is_full = len(self._actions) - self._carried_steps == self._segment_steps
+        return self._cut(ending) if is_full or ending != Ending.CONTINUES else None
+
+    def abandon(self) -> Segment | None:
+        """The steps not yet sent of a game that will not be played on."""
+        return self._cut(Ending.ABANDONED) if self._actions else None
+
+    def _cut(self, ending: Ending) -> Segment:
+        block_ends, blocks = compress(np.stack(self._frames))
+        segment = Segment(
+            id=next(self._source.ids),
+            actor_slot=self._source.actor_slot,
+            game=self._source.game,
+            novelty_weight=self._source.novelty_weight,
+            ending=ending,
+            carried_steps=self._carried_steps,
+            episode_score=self._episode_score,
+            episode_steps=self._episode_steps,
+            actions=np.array(self._actions),
+            rewards=np.array(self._rewards, np.float32),
+            block_ends=block_ends,
+            blocks=blocks,
+        )
+        self._carried_steps = self._n_steps - 1 if ending == Ending.CONTINUES else 0
+        done = len(self._actions) - self._carried_steps
+        del self._frames[:done], self._actions[:done], self._rewards[:done]
+        return segment

@@ -1,0 +1,108 @@
+"""The replay window: which transitions are in it, and how likely each is to be drawn."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from ..agent.arrays import Array
+from ..agent.settings import ReplaySettings
+from .segment import SegmentId
+from .sum_tree import SumTree
+from .transitions import transition_dtype
+
+# Keeps a transition with no error from never being drawn again.
+_LEAST_ERROR = 1e-3
+# New transitions start at the largest recent priority. It fades with each update so that one
+# early outlier does not favour new transitions for ever.
+_TOP_PRIORITY_DECAY = 0.99
+
+
+class Draw(NamedTuple):
+    numbers: Array
+    """Transitions are numbered in order of arrival. Slots are reused, numbers never."""
+    transitions: Array
+    importance_weights: Array
+
+
+class _Held(NamedTuple):
+    id: SegmentId
+    transitions: int
+    encoded_bytes: int
+
+
+class ReplayIndex:
+    """Prioritized replay (Schaul et al. 2016) over whole segments, bounded in steps and bytes."""
+
+    def __init__(self, settings: ReplaySettings, heads: int, max_bytes: int) -> None:
+        self._settings = settings
+        self._max_bytes = max_bytes
+        self._transitions = np.zeros(settings.capacity, transition_dtype(heads))
+        self._priorities = SumTree(settings.capacity)
+        self._top_priority = 1.0
+        self._held: deque[_Held] = deque()
+        self._oldest_number = 0
+        self.added = 0
+        self.encoded_bytes = 0
+
+    def __len__(self) -> int:
+        return self.added - self._oldest_number
+
+    @property
+    def segments(self) -> int:
+        return len(self._held)
+
+    def add(self, segment_id: SegmentId, encoded_bytes: int, transitions: Array) -> list[SegmentId]:
+        """Add a segment's transitions; return the oldest segments, which left to make room."""
+        evicted = []
+        while self._held and (
+            len(self) + len(transitions) > self._settings.capacity
+            or self.encoded_bytes + encoded_bytes > self._max_bytes
+        ):
+            evicted.append(self._evict_oldest())
+        slots = self._slots(self.added, len(transitions))
+        self._transitions[slots] = transitions
+        self._priorities.set(slots, np.full(len(slots), self._top_priority))
+        self._held.append(_Held(segment_id, len(transitions), encoded_bytes))
+        self.added += len(transitions)
+        self.encoded_bytes += encoded_bytes
+        return evicted
+
+    def draw(self, size: int, rng: np.random.Generator) -> Draw:
+        masses = (np.arange(size) + rng.random(size)) * (self._priorities.total / size)
+        slots = self._priorities.find(masses)
+        weights = self._priorities.get(slots) ** -self._settings.importance_exponent
+        numbers = self._oldest_number + (slots - self._oldest_number) % self._settings.capacity
+        return Draw(numbers, self._transitions[slots], (weights / weights.max()).astype(np.float32))
+
+    def update_priorities(self, numbers: Array, td_errors: Array) -> None:
+        priorities = (np.abs(td_errors) + _LEAST_ERROR) ** self._settings.priority_exponent
+        still_held = numbers >= self._oldest_number
+        self._priorities.set(numbers[still_held] % self._settings.capacity, priorities[still_held])
+        self._top_priority = max(self._top_priority * _TOP_PRIORITY_DECAY, float(priorities.max()))
+
+    def get_state(self) -> dict[str, Array]:
+        priorities = self._priorities.get(self._slots(self._oldest_number, len(self)))
+        return {
+            "priorities": priorities.astype(np.float32),
+            "top_priority": np.array([self._top_priority]),
+        }
+
+    def set_state(self, state: dict[str, Array], added_when_saved: int) -> None:
+        """Restore priorities, once the log has been added again up to and past the save."""
+        saved = state["priorities"]
+        count = max(0, min(len(saved), added_when_saved - self._oldest_number))
+        slots = self._slots(added_when_saved - count, count)
+        self._priorities.set(slots, saved[len(saved) - count :])
+        self._top_priority = float(state["top_priority"][0])
+
+    def _evict_oldest(self) -> SegmentId:
+        oldest = self._held.popleft()
+        slots = self._slots(self._oldest_number, oldest.transitions)
+        self._priorities.set(slots, np.zeros(len(slots)))
+        self._oldest_number += oldest.transitions
+        self.encoded_bytes -= oldest.encoded_bytes
+        return oldest.id
+
+    def _slots(self, first_number: int, count: int) -> Array:
+        return np.arange(first_number, first_number + count) % self._settings.capacity

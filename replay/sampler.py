@@ -1,0 +1,35 @@
+"""Rebuilds the observations of drawn transitions from the frames in Redis."""
+
+import numpy as np
+import zstandard
+
+from ..agent.arrays import FRAME_SHAPE, OBSERVATION_SHAPE, STACK_FRAMES, Array
+from ..agent.batch import Batch
+from .index import Draw
+from .segment import decompress_into
+from .store import SegmentStore
+
+
+def fetch_batch(store: SegmentStore, draw: Draw) -> Batch:
+    transitions = draw.transitions
+    parts = store.read_ranges(
+        transitions[["actor", "sequence", "start_byte", "stop_byte"]].tolist()
+    )
+    starts = transitions[["frame", "next_frame"]].tolist()
+
+    observations: Array = np.empty((2, len(parts), *OBSERVATION_SHAPE), np.uint8)
+    frames = np.empty((int(transitions["next_frame"].max()) + STACK_FRAMES, *FRAME_SHAPE), np.uint8)
+    decompressor = zstandard.ZstdDecompressor()
+    for i, (blocks, (frame, next_frame)) in enumerate(zip(parts, starts, strict=True)):
+        decompress_into(frames[: next_frame + STACK_FRAMES], blocks, decompressor)
+        observations[0, i] = frames[frame : frame + STACK_FRAMES]
+        observations[1, i] = frames[next_frame : next_frame + STACK_FRAMES]
+
+    return Batch(
+        observations=observations[0],
+        actions=transitions["action"].astype(np.int64),
+        returns=transitions["returns"].copy(),
+        discounts=transitions["discount"].copy(),
+        next_observations=observations[1],
+        importance_weights=draw.importance_weights,
+    )

@@ -1,0 +1,132 @@
+"""A segment: a run of steps of one game, which stands alone. Its bytes are in `docs/formats.md`."""
+
+import struct
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+import numpy as np
+import zstandard
+
+from ..agent.arrays import FRAME_SHAPE, STACK_FRAMES, Array
+from ..agent.errors import QfleetError
+from ..agent.run_folder import FORMAT_VERSION, check_format
+
+# Longer blocks compress better, but a sample has to decode every block that it touches.
+BLOCK_FRAMES = 12
+
+_MAGIC = b"QSEG"
+_HEADER = struct.Struct("<4sH QIHH d BHH dI")
+
+
+class Ending(IntEnum):
+    CONTINUES = 0
+    TERMINAL = 1
+    TIME_LIMIT = 2
+    ABANDONED = 3
+    """The actor stopped, or was given other games."""
+
+    @classmethod
+    def of(cls, terminated: bool, truncated: bool) -> "Ending":
+        return cls.TERMINAL if terminated else cls.TIME_LIMIT if truncated else cls.CONTINUES
+
+
+class SegmentId(NamedTuple):
+    actor: int
+    """Random, and new each time an actor starts."""
+    sequence: int
+
+
+@dataclass(frozen=True)
+class Segment:
+    id: SegmentId
+    actor_slot: int
+    game: int
+    """The game's place in the fleet."""
+    novelty_weight: float
+    ending: Ending
+    carried_steps: int
+    """Leading steps repeated from the game's last segment, where their n-step returns were open."""
+    episode_score: float
+    episode_steps: int
+    actions: Array
+    rewards: Array
+    block_ends: Array
+    blocks: bytes
+    """Compressed frames: the 4 that the first action saw, then the one that each action led to."""
+
+    @property
+    def new_steps(self) -> int:
+        return len(self.actions) - self.carried_steps
+
+    @property
+    def ends_episode(self) -> bool:
+        return self.ending in (Ending.TERMINAL, Ending.TIME_LIMIT)
+
+    def frames(self) -> Array:
+        frames = np.empty((STACK_FRAMES + len(self.actions), *FRAME_SHAPE), np.uint8)
+        decompress_into(frames, self.blocks, zstandard.ZstdDecompressor())
+        return frames
+
+    def encode(self) -> bytes:
+        header = _HEADER.pack(
+            _MAGIC,
+            FORMAT_VERSION,
+            *self.id,
+            self.actor_slot,
+            self.game,
+            self.novelty_weight,
+            self.ending,
+            self.carried_steps,
+            len(self.actions),
+            self.episode_score,
+            self.episode_steps,
+        )
+        arrays = (
+            self.actions.astype("u1"),
+            self.rewards.astype("<f4"),
+            self.block_ends.astype("<u4"),
+        )
+        return b"".join([header, *(array.tobytes() for array in arrays), self.blocks])
+
+    @classmethod
+    def decode(cls, encoded: bytes) -> Self:
+        magic, version, actor, sequence, slot, game, weight, *rest = _HEADER.unpack_from(encoded)
+        ending, carried_steps, steps, episode_score, episode_steps = rest
+        if magic != _MAGIC:
+            raise QfleetError("the replay holds something that is not a segment")
+        check_format(version, "a replay segment")
+        blocks = -(-(STACK_FRAMES + steps) // BLOCK_FRAMES)
+        layout = np.dtype([("", "u1", (steps,)), ("", "<f4", (steps,)), ("", "<u4", (blocks,))])
+        actions, rewards, block_ends = np.frombuffer(encoded, layout, 1, _HEADER.size)[0]
+        return cls(
+            id=SegmentId(actor, sequence),
+            actor_slot=slot,
+            game=game,
+            novelty_weight=weight,
+            ending=Ending(ending),
+            carried_steps=carried_steps,
+            episode_score=episode_score,
+            episode_steps=episode_steps,
+            actions=actions,
+            rewards=rewards,
+            block_ends=block_ends,
+            blocks=encoded[_HEADER.size + layout.itemsize :],
+        )
+
+
+def compress(frames: Array) -> tuple[Array, bytes]:
+    """Blocks of consecutive frames, each compressed alone, and the byte at which each ends."""
+    compressor = zstandard.ZstdCompressor(level=3)
+    blocks = [
+        compressor.compress(frames[start : start + BLOCK_FRAMES].data)
+        for start in range(0, len(frames), BLOCK_FRAMES)
+    ]
+    return np.cumsum([len(block) for block in blocks]), b"".join(blocks)
+
+
+def decompress_into(frames: Array, blocks: bytes, decompressor: zstandard.ZstdDecompressor) -> None:
+    """Fill `frames` from the start of `blocks`."""
+    reader = decompressor.stream_reader(blocks, read_across_frames=True)
+    if reader.readinto(frames.data) != frames.nbytes:
+        raise QfleetError("frames are missing from the replay")

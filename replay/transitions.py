@@ -1,0 +1,50 @@
+"""From a segment to its n-step transitions: all that the learner keeps of it outside Redis."""
+
+import numpy as np
+
+from ..agent.arrays import STACK_FRAMES, Array
+from .segment import BLOCK_FRAMES, Ending, Segment
+
+
+def transition_dtype(heads: int) -> np.dtype[np.void]:
+    return np.dtype(
+        [
+            ("actor", np.uint64),
+            ("sequence", np.uint32),
+            # The blocks of the encoded segment that hold both observations, and the frames at
+            # which each observation starts once those blocks are decoded.
+            ("start_byte", np.uint32),
+            ("stop_byte", np.uint32),
+            ("frame", np.uint8),
+            ("next_frame", np.uint8),
+            ("action", np.uint8),
+            ("returns", np.float32, (heads,)),
+            ("discount", np.float32),
+        ]
+    )
+
+
+def to_transitions(
+    segment: Segment, encoded_bytes: int, rewards: Array, gamma: float, n_steps: int
+) -> Array:
+    """`rewards` has a row for each step of the segment, and a column for each value head."""
+    steps, heads = rewards.shape
+    # While the game goes on, the last n - 1 steps wait for its next segment, which carries them.
+    t = np.arange(steps - (n_steps - 1) if segment.ending == Ending.CONTINUES else steps)
+    t_next = np.minimum(t + n_steps, steps)
+    padded = np.concatenate([rewards, np.zeros((n_steps, heads))])
+    is_terminal = (t_next == steps) & (segment.ending == Ending.TERMINAL)
+
+    first_block, last_block = t // BLOCK_FRAMES, (t_next + STACK_FRAMES - 1) // BLOCK_FRAMES
+    block_starts = encoded_bytes - len(segment.blocks) + np.append(0, segment.block_ends)
+
+    transitions = np.empty(len(t), transition_dtype(heads))
+    transitions["actor"], transitions["sequence"] = segment.id
+    transitions["start_byte"] = block_starts[first_block]
+    transitions["stop_byte"] = block_starts[last_block + 1]
+    transitions["frame"] = t - first_block * BLOCK_FRAMES
+    transitions["next_frame"] = t_next - first_block * BLOCK_FRAMES
+    transitions["action"] = segment.actions[t]
+    transitions["returns"] = sum(gamma**k * padded[t + k] for k in range(n_steps))
+    transitions["discount"] = np.where(is_terminal, 0, gamma ** (t_next - t))
+    return transitions

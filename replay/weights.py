@@ -1,0 +1,32 @@
+"""The Redis channel for weights. Actors pull them, as pub/sub drops a client that falls behind."""
+
+import secrets
+from typing import NamedTuple
+
+from .connection import Address
+
+
+class Weights(NamedTuple):
+    steps: int
+    """The run's steps when these were published."""
+    safetensors: bytes
+
+
+class WeightsChannel:
+    def __init__(self, address: Address) -> None:
+        self._redis = address.connect()
+        self._key = f"{address.prefix}weights"
+        self._pulled_version: bytes | None = None
+
+    def publish(self, weights: Weights) -> None:
+        # Versions are random, not counted, so that a learner's rewound weights are also new.
+        self._redis.hset(self._key, mapping={"version": secrets.token_hex(8), **weights._asdict()})
+
+    def pull(self) -> Weights | None:
+        """The latest weights, unless there are none or this object has already returned them."""
+        if self._redis.hget(self._key, "version") == self._pulled_version:
+            return None
+        self._pulled_version, steps, safetensors = self._redis.hmget(
+            self._key, "version", *Weights._fields
+        )
+        return Weights(int(steps), safetensors)
