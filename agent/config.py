@@ -1,16 +1,19 @@
 """Settings as users write them: dotted keys, from TOML files and flags."""
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from decimal import Decimal
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, get_args
 
 import charset_normalizer
 import tomli_w
-from pydantic import ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from .errors import QfleetError, did_you_mean
-from .settings import Settings, all_fields
+from .settings import Settings, all_fields, changed
 
 Values: TypeAlias = dict[str, Any]
 
@@ -31,6 +34,8 @@ FIXED_FOR_A_RUN = (
     "bonus.head",
 )
 _LARGEST_FILE_BYTES = 100_000
+_LARGEST_COUNT = 10**15
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
 
 def read_toml(path: Path) -> Values:
@@ -56,31 +61,29 @@ def read_toml(path: Path) -> Values:
 
 
 def to_toml(settings: Settings) -> str:
-    return tomli_w.dumps(settings.model_dump(exclude={"minutes"}, exclude_none=True))
+    table = TypeAdapter(Settings).dump_python(settings, exclude={"minutes"}, exclude_none=True)
+    return tomli_w.dumps(table)
 
 
 def to_values(settings: Settings) -> Values:
-    return dict(_flatten(settings.model_dump()))
+    return dict(_flatten(asdict(settings)))
 
 
 def to_settings(values: Values) -> Settings:
-    known = dict(all_fields())
-    nested: Values = {}
-    for key, value in values.items():
-        if key not in known:
-            raise QfleetError(unknown_setting(key))
-        section, _, name = key.replace("-", "_").rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
-    try:
-        return Settings.model_validate(nested)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"])).replace("_", "-")
-        message = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        if first["type"] == "string_pattern_mismatch":
-            message = str(known[key].description)
-        where = f"{key} = {values[key]!r}: " if key in values else f"{key}: " if key else ""
-        raise QfleetError(where + message) from None
+    settings = changed(Settings(), {key: _parse(key, value) for key, value in values.items()})
+    replay = settings.replay
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]?))?", settings.device):
+        raise QfleetError(f"device = {settings.device!r}: should be auto, cpu, cuda or cuda:N")
+    if replay.min_steps > replay.capacity:
+        raise QfleetError(
+            f"replay.min-steps ({replay.min_steps:,}) is larger than "
+            f"replay.capacity ({replay.capacity:,}), so the warm-up would never end"
+        )
+    if replay.segment_steps < settings.n_steps:
+        raise QfleetError(f"replay.segment-steps should be at least n-steps ({settings.n_steps})")
+    if replay.capacity < (longest := replay.segment_steps + settings.n_steps):
+        raise QfleetError(f"replay.capacity should hold at least one segment ({longest} steps)")
+    return settings
 
 
 def unknown_setting(key: str) -> str:
@@ -107,3 +110,32 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flatten(value, f"{key}.")
         else:
             yield key, value
+
+
+def _parse(key: str, written: object) -> object:
+    field = dict(all_fields()).get(key)
+    if field is None:
+        raise QfleetError(unknown_setting(key))
+    kinds = get_args(field.type) or (field.type,)
+    try:
+        if isinstance(written, bool) and bool not in kinds:
+            raise ValueError("should not be true or false")
+        value = _parse_count(written) if int in kinds and written is not None else written
+        checked: Any = Annotated[field.type, Field(**field.metadata)]
+        return TypeAdapter(checked, config={"allow_inf_nan": False}).validate_python(value)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Input ")
+    except ValueError as error:
+        reason = str(error)
+    raise QfleetError(f"{key} = {written!r}: {reason}")
+
+
+def _parse_count(written: object) -> int:
+    text = str(written).strip().lower().replace("_", "")
+    if match := re.fullmatch(r"([+-]?\d{1,20}(?:\.\d*)?(?:e[+-]?\d{1,2})?)([kmg]?)", text):
+        number = Decimal(match[1]) * _SUFFIXES[match[2]]
+        if number > _LARGEST_COUNT:
+            raise ValueError(f"should be at most {_LARGEST_COUNT:.0e}")
+        if number == int(number):
+            return int(number)
+    raise ValueError("should be a whole number, such as 50000, 50_000, 5e4 or 50k")

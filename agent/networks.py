@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import cast
 
-import numba
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,6 +11,9 @@ from .arrays import STACK_FRAMES, Array
 from .settings import Settings
 
 SCORE, NOVELTY = 0, 1
+# A bonus comes at every step, so novelty's values are about ten times the score's. Its head works
+# in these units, or its errors would drown the score's in the torso that they share.
+HEAD_UNITS = (1.0, 10.0)
 
 
 class NatureTorso(nn.Sequential):
@@ -67,11 +68,14 @@ class SmallTorso(nn.Module):
 
     @staticmethod
     def pixels(observations: Array, device: torch.device) -> Tensor:
-        return torch.from_numpy(_halve(observations)).to(device).permute(0, 3, 1, 2)
+        from .halve import halve  # Here, so that the Nature network does not need Numba.
+
+        return torch.from_numpy(halve(observations)).to(device).permute(0, 3, 1, 2)
 
 
 class QNetwork(nn.Module):
     mean_frame: Tensor
+    head_units: Tensor
 
     def __init__(self, settings: Settings, num_actions: int) -> None:
         super().__init__()
@@ -90,6 +94,7 @@ class QNetwork(nn.Module):
             self.output.weight *= 0.1
             self.output.bias.zero_()
         self.register_buffer("mean_frame", torch.zeros(1, STACK_FRAMES, torso.side, torso.side))
+        self.register_buffer("head_units", torch.tensor(HEAD_UNITS[: self.heads]))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def inputs(self, observations: Array) -> Tensor:
@@ -103,6 +108,7 @@ class QNetwork(nn.Module):
         """Q-values, as (batch, head, action)."""
         features = self.hidden(self.torso(inputs))
         outputs = cast(Tensor, self.output(features)).view(len(inputs), self.heads, -1)
+        outputs = outputs * self.head_units[:, None]
         if not self._dueling:
             return outputs
         value, advantages = outputs[..., :1], outputs[..., 1:]
@@ -121,18 +127,3 @@ class QNetwork(nn.Module):
 
 def to_array(tensor: Tensor) -> Array:
     return tensor.detach().cpu().numpy().copy()
-
-
-@numba.njit(cache=True, nogil=True)
-def _halve(observations: Array) -> Array:
-    """Means of 2 x 2 blocks, channels last. PyTorch takes four times as long over bytes."""
-    halved = np.empty((len(observations), 42, 42, STACK_FRAMES), np.float32)
-    for n, stack in enumerate(observations):
-        for i in range(42):
-            for j in range(42):
-                for frame in range(STACK_FRAMES):
-                    upper = np.int32(stack[frame, 2 * i, 2 * j]) + stack[frame, 2 * i, 2 * j + 1]
-                    lower = np.int32(stack[frame, 2 * i + 1, 2 * j])
-                    lower += stack[frame, 2 * i + 1, 2 * j + 1]
-                    halved[n, i, j, frame] = np.float32(upper + lower) * np.float32(0.25)
-    return halved

@@ -3,9 +3,8 @@
 import argparse
 import re
 from collections.abc import Sequence
+from dataclasses import Field
 from typing import Any, Literal, NoReturn, TypeAlias, get_args, get_origin
-
-from pydantic.fields import FieldInfo
 
 from ..agent.config import Values, unknown_setting
 from ..agent.errors import QfleetError
@@ -43,11 +42,11 @@ def add_setting_flags(parser: argparse.ArgumentParser) -> None:
         if section not in groups:
             groups[section] = parser.add_argument_group(f"{section} settings")
         kind: dict[str, Any] = {"metavar": _metavar(field)}
-        if field.annotation is bool:
+        if field.type is bool:
             kind = {"action": argparse.BooleanOptionalAction}
         default = "" if field.default is None or key == "preset" else f" [quick: {field.default}]"
         groups[section].add_argument(
-            f"--{key}", dest=key, help=f"{field.description}{default}", **kind
+            f"--{key}", dest=key, help=f"{field.metadata['description']}{default}", **kind
         )
 
 
@@ -64,7 +63,7 @@ def whole_number(least: int, most: int) -> Any:
     return parse
 
 
-def _metavar(field: FieldInfo) -> str:
-    if get_origin(field.annotation) is Literal:
-        return "|".join(get_args(field.annotation))
-    return "NAME" if field.annotation is str else "N"
+def _metavar(field: Field[Any]) -> str:
+    if get_origin(field.type) is Literal:
+        return "|".join(get_args(field.type))
+    return "NAME" if field.type is str else "N"

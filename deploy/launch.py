@@ -14,7 +14,7 @@ from ..agent.settings import Settings
 from ..envs.registry import count_actions, resolve
 from .servers import find_redis_server
 
-# Most games need less; `benchmarks/replay_memory.py` measures it.
+# Most games need less; `benchmarks/ingest.py` measures it.
 REDIS_BYTES_PER_STEP = 600
 INDEX_BYTES_PER_STEP = 70
 ACTOR_BYTES = 400 * 10**6

@@ -20,14 +20,13 @@ _FAILURE_WINDOW_SECONDS = 120
 
 
 class Worker:
-    def run(self, settings_json: str, num_actions: int, address: Address, slot: int) -> None:
+    def run(self, settings: Settings, num_actions: int, address: Address, slot: int) -> None:
         import torch
 
         from ..actors.actor import Actor
         from ..actors.evaluation import Evaluator
 
         torch.set_num_threads(1)
-        settings = Settings.model_validate_json(settings_json)
         if slot == EVALUATOR_SLOT:
             os.nice(5)
             run_until_done(Evaluator(settings, num_actions, address))
@@ -37,7 +36,7 @@ class Worker:
 
 class RayWorkers:
     def __init__(self, settings: Settings, num_actions: int, address: Address) -> None:
-        self._arguments = settings.model_dump_json(), num_actions, address
+        self._arguments = settings, num_actions, address
         self._control = Control(address)
         self._worker_class: Any = ray.remote(num_cpus=0)(Worker)
         self._running: dict[int, tuple[Any, Any]] = {}

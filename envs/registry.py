@@ -48,4 +48,4 @@ def count_actions(settings: Settings) -> int:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name)
+    return re.sub(r"'s\b|[\W_]", "", name)

@@ -84,7 +84,8 @@ class DQN:
             )
             y = td_targets(batch.returns, batch.discounts, chooser, batch.next_q_target)
         q = taken(self.online(batch.inputs), batch.actions)
-        loss = weighted_huber(q, y, batch.importance_weights, self._head_weights)
+        errors = (y - q) / self.online.head_units
+        loss = weighted_huber(errors, batch.importance_weights, self._head_weights)
 
         self._optimizer.zero_grad()
         torch.autograd.backward(loss)
@@ -93,7 +94,7 @@ class DQN:
             loss=loss.item(),
             gradient_norm=gradient_norm.item(),
             mean_q=to_array(q.mean(dim=0)),
-            td_errors=to_array((y - q).abs() @ self._head_weights),
+            td_errors=to_array(errors.abs() @ self._head_weights),
         )
         if not math.isfinite(result.loss + result.gradient_norm):
             raise Diverged(self.updates)

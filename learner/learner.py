@@ -49,7 +49,7 @@ class Learner:
         if saved:
             self.dqn.set_state(saved.groups, counters["updates"])
         self.ingest = Ingest(settings, folder, self._store, saved)
-        self._ratio = ReplayRatio(settings, counters.get("samples_owed", 0.0))
+        self._ratio = ReplayRatio(settings, counters.get("samples_owed", 0) if self._is_warm else 0)
         self._samples: int = counters.get("samples", 0)
         self._eval_score: float | None = counters.get("eval_score")
         self._saved_serial: int = counters.get("ingest", {}).get("next_serial", 0)

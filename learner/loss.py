@@ -20,6 +20,6 @@ def taken(q: Tensor, actions: Tensor) -> Tensor:
     return q[torch.arange(len(q), device=q.device), :, actions]
 
 
-def weighted_huber(q: Tensor, y: Tensor, sample_weights: Tensor, head_weights: Tensor) -> Tensor:
-    losses = functional.huber_loss(q, y, reduction="none")
+def weighted_huber(errors: Tensor, sample_weights: Tensor, head_weights: Tensor) -> Tensor:
+    losses = functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
     return (sample_weights * (losses @ head_weights)).mean()

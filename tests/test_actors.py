@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qfleet.actors import evaluation, rollout
+from qfleet.actors.exploration import blend_heads, epsilon_greedy, novelty_weights, share_of_games
+from qfleet.agent.policy import Policy
+from qfleet.agent.schedules import epsilons
+from qfleet.envs.catch import CatchGames
+from qfleet.replay.store import SegmentStore
+from qfleet.replay.weights import Weights, WeightsChannel
+
+from .helpers import Pipeline, new_ids, small_settings
+
+
+@given(fleet_size=st.integers(1, 50), spare_games=st.integers(0, 100))
+def test_games_are_shared_out_evenly(fleet_size, spare_games):
+    games = fleet_size + spare_games
+    shares = [share_of_games(slot, fleet_size, games) for slot in range(fleet_size)]
+    assert [place for share in shares for place in share] == list(range(games))
+    assert max(map(len, shares)) - min(map(len, shares)) <= 1
+
+
+@pytest.mark.parametrize(("fleet_size", "games"), [(1, 8), (3, 8), (12, 12)])
+def test_epsilons_follow_the_ladder_at_every_fleet_size(fleet_size, games, monkeypatch):
+    used = []
+
+    def spy(values, epsilon, rng):
+        used.extend(epsilon)
+        return epsilon_greedy(values, epsilon, rng)
+
+    monkeypatch.setattr(rollout, "epsilon_greedy", spy)
+    settings = small_settings({"games": 8, "epsilon.schedule": "ladder"})
+    for slot in range(fleet_size):
+        rollout.Rollout(settings, slot, fleet_size, 0, new_ids()).step(Policy(settings, 3), 0)
+    assert used == pytest.approx([0.4 ** (1 + 7 * i / (games - 1)) for i in range(games)])
+
+
+def test_epsilon_anneals_after_the_warm_up():
+    settings = small_settings({"epsilon.anneal-steps": 1000, "epsilon.end": 0.1})
+    found = [epsilons(settings, steps, 1)[0] for steps in (0, 200, 700, 1200, 10**6)]
+    assert found == pytest.approx([1, 1, 0.55, 0.1, 0.1])
+
+
+def test_epsilon_is_the_chance_of_a_random_action():
+    values = np.tile([0.0, 1, 0, 0], (20_000, 1))
+    actions = epsilon_greedy(values, 0.4, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(actions) / 20_000, [0.1, 0.7, 0.1, 0.1], atol=0.01)
+
+
+def test_only_explorers_heed_novelty():
+    weights = novelty_weights(4)
+    head_values = np.tile([[1.0, 0], [0, 1.5]], (4, 1, 1))
+    assert weights.tolist() == [0, 0.5, 0, 1]
+    assert blend_heads(head_values, weights).argmax(axis=1).tolist() == [0, 0, 0, 1]
+
+
+def test_every_game_has_its_own_seed_also_after_a_restart(monkeypatch):
+    seeds = []
+
+    class Spy(CatchGames):
+        def __init__(self, numbers):
+            seeds.extend(numbers)
+            super().__init__(numbers)
+
+    monkeypatch.setattr("qfleet.envs.registry.CatchGames", Spy)
+    for seed, steps, slot in np.ndindex(2, 2, 2):
+        rollout.Rollout(small_settings({"seed": seed}), slot, 2, steps, new_ids())
+    evaluation.Match(Policy(small_settings(), 3), episodes=4, seed=0).step()
+    assert len(set(seeds)) == len(seeds) == 20
+
+
+def test_evaluation_counts_the_first_games_started(monkeypatch):
+    class Timed(CatchGames):
+        """Scores a point a step, for as many steps as it was given."""
+
+        def __init__(self, steps):
+            super().__init__([0])
+            self.left = steps
+
+        def step(self, actions):
+            self.left -= 1
+            return super().step(actions)._replace(rewards=[1], terminated=[self.left == 0])
+
+    lengths = [40, 1] * 10
+    games = map(Timed, lengths)
+    monkeypatch.setattr(evaluation, "make_games", lambda *_: next(games))
+    match = evaluation.Match(Policy(small_settings(), 3), episodes=20, seed=0)
+    while not match.is_over:
+        match.step()
+    assert match.scores == lengths
+
+
+def test_evaluation_games_stay_out_of_the_replay(tmp_path, address):
+    settings = small_settings({"eval.every-steps": 500})
+    pipeline = Pipeline(settings, tmp_path, address).run_to(100)
+    evaluator = evaluation.Evaluator(settings, 3, pipeline.address)
+    assert not evaluator.tick()
+    pipeline.run_to(600)
+    steps = SegmentStore(pipeline.address).pushed_steps()
+    while evaluator.tick():
+        pass
+    [result] = pipeline.control.take_evaluations()
+    assert len(result.scores) == settings.eval.episodes
+    assert SegmentStore(pipeline.address).pushed_steps() == steps
+    pipeline.stop()
+
+
+def test_weights_are_pulled_once_and_rewound_ones_are_accepted(address):
+    learner, actor = WeightsChannel(address), WeightsChannel(address)
+    assert actor.pull() is None
+    for steps in 200, 100:
+        weights = Weights(steps, safetensors.numpy.save({"w": np.full(2, steps)}))
+        learner.publish(weights)
+        assert actor.pull() == weights
+        assert actor.pull() is None

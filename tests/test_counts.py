@@ -1,0 +1,105 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from qfleet.learner.counts import CTS, exploration_bonus, pseudo_count, to_symbols
+
+GOLDEN = Path(__file__).parents[2] / "shared" / "data" / "cts_golden.npz"
+
+
+def symbols(count, seed=0):
+    """Frames in which, as in a game, most positions stay as they were."""
+    rng = np.random.default_rng(seed)
+    frames = np.repeat(rng.integers(2, size=(1, 42, 42)), count, axis=0)
+    changed = rng.random(frames.shape) < 0.1
+    frames[changed] = rng.integers(8, size=changed.sum())
+    return frames.astype(np.uint8)
+
+
+def naive_log_probs(frames):
+    """The model as it is defined, with a dictionary of nodes."""
+    counts, odds = {}, {}
+
+    def visit(frame, switch_rate=None):
+        padded, log_prob = np.pad(frame, 1).tolist(), 0.0
+        for i, j in np.ndindex(42, 42):
+            above, here = padded[i], padded[i + 1]
+            context, symbol = (here[j], above[j + 1], above[j], above[j + 2]), here[j + 1]
+            blended = None
+            for depth in range(4, -1, -1):
+                node = (i, j, context[:depth])
+                n, r = counts.setdefault(node, [0] * 8), odds.get(node, 1.0)
+                own = (n[symbol] + 1 / 8) / (sum(n) + 1)
+                if switch_rate and blended:
+                    a, deeper = switch_rate, r * blended
+                    odds[node] = ((1 - a) * deeper + a * own) / ((1 - a) * own + a * deeper)
+                blended = (own + r * blended) / (1 + r) if blended else own
+                n[symbol] += bool(switch_rate)
+            log_prob += math.log(blended)
+        return log_prob
+
+    return np.array([(visit(f, 1 / (t + 2)), visit(f)) for t, f in enumerate(frames)]).T
+
+
+@pytest.mark.skipif(not GOLDEN.exists(), reason="the reference data is not beside this checkout")
+@settings(max_examples=15)
+@given(cuts=st.lists(st.integers(0, 64), max_size=8))
+def test_matches_the_golden_file_in_any_batch_split(cuts):
+    golden, model = np.load(GOLDEN), CTS()
+    found = np.hstack([model.update(part) for part in np.split(golden["frames"], sorted(cuts))])
+    expected = [golden["log_prob"], golden["log_recoding_prob"]]
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
+
+
+def test_matches_the_definition():
+    frames = symbols(8)
+    np.testing.assert_allclose(CTS().update(frames), naive_log_probs(frames), rtol=0, atol=1e-8)
+
+
+def test_a_repeated_frame_follows_the_closed_form():
+    log_prob, log_recoding_prob = CTS().update(symbols(1).repeat(20, axis=0))
+    k = np.arange(21)
+    expected = 1764 * np.log((k + 1 / 8) / (k + 1))
+    np.testing.assert_allclose([log_prob, log_recoding_prob], [expected[:-1], expected[1:]])
+
+
+def test_saved_state_carries_on_exactly():
+    frames, model, restored = symbols(20), CTS(), CTS()
+    model.update(frames[:10])
+    restored.update(symbols(15, seed=1))
+    restored.set_state(model.get_state())
+    np.testing.assert_array_equal(restored.update(frames[10:]), model.update(frames[10:]))
+
+
+def test_counts_keep_rising_past_32_bits():
+    frame, model = symbols(1), CTS()
+    model.update(frame)
+    state = model.get_state()
+    state["nodes"][:, :9] *= 2**33
+    model.set_state(state)
+    model.update(frame)
+    assert model.get_state()["nodes"][:, :8].max() == 2**33 + 1
+
+
+@pytest.mark.parametrize("frames", [np.zeros((1, 84, 84)), np.full((1, 42, 42), 8)])
+def test_refuses_frames_that_are_not_symbols(frames):
+    with pytest.raises(ValueError, match="42 x 42"):
+        CTS().update(frames)
+
+
+def test_symbols_are_the_top_bits_of_block_means():
+    frames = np.random.default_rng(0).integers(256, size=(3, 84, 84), dtype=np.uint8)
+    expected = frames.reshape(3, 42, 2, 42, 2).mean(axis=(2, 4)) // 32
+    np.testing.assert_array_equal(to_symbols(frames), expected)
+
+
+def test_pseudo_counts_and_bonuses_at_their_limits():
+    before = np.array([math.log(0.3), -3668.0, -5.0, -5.0])
+    after = np.array([math.log(0.31), -1014.0, -5.0, -6.0])
+    counts = pseudo_count(before, after)
+    np.testing.assert_allclose(counts, [20.7, 0, np.inf, np.inf])
+    np.testing.assert_allclose(exploration_bonus(counts, 0.05), [0.05 / 20.71**0.5, 0.5, 0, 0])

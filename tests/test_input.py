@@ -1,0 +1,163 @@
+"""Settings as users give them, good and bad."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+import torch
+
+from qfleet.agent.config import read_toml, to_settings
+from qfleet.agent.run_folder import RunFolder
+from qfleet.cli.main import main
+from qfleet.deploy import supervisor
+from qfleet.deploy.launch import plan_launch
+from qfleet.deploy.live_runs import lock
+
+from .helpers import small_settings
+
+TOML = '# réglages\nenv = "pong"\nn_steps = 3\n\n[replay]\nmin-steps = "2k"\ncapacity = 1e5\n'
+
+
+@pytest.fixture
+def refusal(qfleet, capsys, monkeypatch):
+    """Runs a command that must fail with one line, having started and changed nothing."""
+
+    def files():
+        return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+    def run(line):
+        before = files()
+        monkeypatch.setattr(supervisor, "register", lambda _: pytest.fail("the run started"))
+        assert main(shlex.split(line)) == 1
+        assert files() == before
+        [message] = capsys.readouterr().err.splitlines()
+        return message
+
+    return run
+
+
+@pytest.fixture
+def saved_run(qfleet):
+    folder = RunFolder(Path("saved"))
+    folder.path.mkdir()
+    folder.write_settings(small_settings({"env": "pong", "protocol": "classic", "minutes": 5}))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("train", "name a game"),
+        ("train pnog", "did you mean pong"),
+        ("train pong --replay.capacty 5", "did you mean replay.capacity"),
+        ("train pong --learning_rate 1", "did you mean learner.learning-rate"),
+        ("train pong --gamma nan", "gamma"),
+        ("train pong --gamma 1.5", "gamma"),
+        ("train pong --minutes inf", "minutes"),
+        ("train pong --bonus.beta -1", "bonus.beta"),
+        ("train pong --steps 1.5", "steps"),
+        ("train pong --steps 1e999", "steps"),
+        ("train pong --actors 0", "actors"),
+        ("train pong --preset fast", "'quick' or 'fleet'"),
+        ("train pong --device gpu", "cuda:N"),
+        ("train pong --device cuda:99", "CUDA devices"),
+        ("train pong --replay.capacity 1e12", "670,000.0 GB"),
+        ("train pong --replay.max-bytes 1e15", "replay.max-bytes is too large"),
+        ("train pong --replay.capacity 1000", "replay.min-steps"),
+        ("train PongNoFrameskip-v4 --protocol sticky", "classic"),
+        ("train pong --config missing.toml", "missing.toml"),
+        ("status", "no run is live"),
+        ("stop --run nowhere", "no run at nowhere"),
+        ("scale many", "whole number"),
+        ("eval nowhere", "no run at nowhere"),
+        ("eval nowhere --episodes 0", "episodes"),
+    ],
+)
+def test_bad_input_gets_one_line(refusal, line, expected):
+    assert expected in refusal(line)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has CUDA")
+def test_cuda_without_a_device_is_refused(refusal):
+    assert "0 CUDA devices" in refusal("train pong --device cuda")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("gamma = nan", "gamma"),
+        ("gamma = true", "gamma"),
+        ("actors = true", "actors"),
+        ("steps = [1]", "steps"),
+        ("replay = 5", "replay"),
+        ("[bonus]\nbta = 1", "did you mean bonus.beta"),
+        ("n-steps = 1\nn_steps = 2", "n-steps twice"),
+        ("gamma = 0,9", "line 1"),
+        ("#" * 200_000, "not a settings file"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_file_gets_one_line(refusal, content, expected):
+    Path("bad.toml").write_text(content)
+    assert expected in refusal("train pong --config bad.toml")
+
+
+def test_a_folder_that_holds_something_else_is_left_alone(refusal):
+    Path("thesis").mkdir()
+    Path("thesis/config.toml").write_text("title = 'mine'")
+    assert "something other than a qfleet run" in refusal("train pong --run thesis")
+    assert "thesis/config.toml" in refusal("train pong --run thesis/config.toml")
+
+
+def test_a_folder_in_use_is_refused(refusal, saved_run):
+    with lock(saved_run.path):
+        assert "in use" in refusal("train pong --run saved")
+
+
+@pytest.mark.parametrize(
+    ("line", "key"),
+    [
+        ("boxing", "env"),
+        ("ALE/Pong-v5", "protocol"),
+        ("pong --network.torso nature", "network.torso"),
+    ],
+)
+def test_a_resume_cannot_change_what_the_stored_data_means(refusal, saved_run, line, key):
+    assert f"{key} cannot change" in refusal(f"train {line} --run saved")
+
+
+def test_without_a_server_the_command_says_how_to_get_one(refusal, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "conda install -c conda-forge redis-server" in refusal("train pong")
+
+
+def test_a_resume_starts_from_the_saved_settings_but_not_their_minutes(saved_run):
+    settings = plan_launch({"env": "Pong", "steps": "2M"}, saved_run.path).settings
+    assert settings == small_settings({"env": "pong", "protocol": "classic", "steps": 2_000_000})
+
+
+def test_flags_beat_the_file_which_beats_the_preset(qfleet, monkeypatch):
+    launches = []
+
+    def record(launch, _):
+        launches.append(launch)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(supervisor, "Supervisor", record)
+    Path("my.toml").write_text('preset = "fleet"\ngames = 7\nreplay.min_steps = 11')
+    main(["train", "PongNoFrameskip-v4", "--config", "my.toml", "--replay.min_steps=13"])
+    settings = launches[0].settings
+    assert (settings.network.torso, settings.games, settings.replay.min_steps) == ("nature", 7, 13)
+    assert (settings.env, settings.protocol) == ("pong", "classic")
+
+
+@pytest.mark.parametrize("written", ["1e6", "1_000_000", "1M", "1000k", 1e6, "0.001G"])
+def test_counts_may_be_written_in_several_ways(written):
+    assert to_settings({"env": "pong", "steps": written}).steps == 1_000_000
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
+    (tmp_path / "my.toml").write_text(TOML, encoding, newline="\r\n")
+    expected = {"env": "pong", "n-steps": 3, "replay.min-steps": "2k", "replay.capacity": 1e5}
+    assert read_toml(tmp_path / "my.toml") == expected

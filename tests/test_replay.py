@@ -1,0 +1,128 @@
+"""What comes out of the replay is what the actor saw."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from qfleet.actors import rollout
+from qfleet.agent.errors import QfleetError
+from qfleet.agent.settings import ReplaySettings
+from qfleet.envs.atari import AtariGames
+from qfleet.replay.index import Draw, ReplayIndex
+from qfleet.replay.sampler import fetch_batch
+from qfleet.replay.segment import Ending, Segment
+from qfleet.replay.store import SegmentStore
+from qfleet.replay.transitions import to_transitions
+
+from .helpers import cut_into_segments, fresh, new_ids, random_frames, small_settings
+
+GAMMA = 0.9
+ENDINGS = [Ending.TERMINAL, Ending.TIME_LIMIT, Ending.ABANDONED]
+
+
+def store_and_index(store, segments, n_steps):
+    """The transitions of the segments, after a trip through Redis."""
+    for segment in segments:
+        store.push(segment)
+    for receipt, encoded in store.arrivals(10_000).items():
+        segment = Segment.decode(encoded)
+        rewards = segment.rewards[:, None]
+        yield segment, to_transitions(segment, len(encoded), rewards, GAMMA, n_steps)
+        store.acknowledge(receipt)
+
+
+def fetch_all(store, transitions):
+    return fetch_batch(store, Draw(None, np.concatenate(transitions), None))
+
+
+def stack_at(frames, t):
+    return np.stack([frames[k] if k >= 0 else 0 * frames[0] for k in range(t - 3, t + 1)])
+
+
+@settings(max_examples=150)
+@given(
+    n_steps=st.integers(1, 6),
+    spare_steps=st.integers(0, 20),
+    length=st.integers(1, 8) | st.integers(1, 60),
+    ending=st.sampled_from(ENDINGS),
+)
+def test_transitions_equal_a_naive_reference(redis_server, n_steps, spare_steps, length, ending):
+    rng, store = np.random.default_rng(length), SegmentStore(fresh(redis_server))
+    frames, rewards = random_frames(length + 1, rng), rng.integers(-3, 4, length).tolist()
+    segments = cut_into_segments(frames, rewards, ending, n_steps + spare_steps, n_steps, new_ids())
+    batch = fetch_all(store, [part for _, part in store_and_index(store, segments, n_steps)])
+
+    assert len(batch.actions) == store.pushed_steps() == length
+    for t in range(length):
+        last = min(t + n_steps, length)
+        expected_return = sum(GAMMA ** (k - t) * rewards[k] for k in range(t, last))
+        is_terminal = last == length and ending == Ending.TERMINAL
+        assert batch.actions[t] == t % 3
+        assert batch.returns[t, 0] == pytest.approx(expected_return, abs=1e-5)
+        assert batch.discounts[t] == pytest.approx(0 if is_terminal else GAMMA ** (last - t))
+        assert (batch.observations[t] == stack_at(frames, t)).all()
+        assert (batch.next_observations[t] == stack_at(frames, last)).all()
+
+
+def test_stacks_from_a_real_game_equal_what_the_actor_saw(address, monkeypatch):
+    episode_steps, n_steps = 50, 3
+    games = AtariGames("freeway", "sticky", np.array([1]), max_frames=4 * episode_steps)
+    monkeypatch.setattr(rollout, "make_games", lambda *_: games)
+    config = small_settings({"env": "freeway", "games": 1, "n-steps": n_steps})
+    player, store = rollout.Rollout(config, 0, 1, 0, new_ids()), SegmentStore(address)
+    seen, segments = [], []
+    for _ in range(3 * episode_steps):
+        seen.append(games.observations[0].copy())
+        segments += player.step(None, 0)
+    batch = fetch_all(store, [part for _, part in store_and_index(store, segments, n_steps)])
+
+    np.testing.assert_array_equal(batch.observations, seen)
+    for t, next_observation in enumerate(batch.next_observations):
+        if t % episode_steps + n_steps < episode_steps:
+            np.testing.assert_array_equal(next_observation, seen[t + n_steps])
+        else:
+            last_acted_on = seen[t - t % episode_steps + episode_steps - 1]
+            np.testing.assert_array_equal(next_observation[:3], last_acted_on[1:])
+    assert batch.discounts.min() > 0
+
+
+def test_the_oldest_end_of_the_window_is_whole(address):
+    rng, store = np.random.default_rng(0), SegmentStore(address)
+    frames = random_frames(201, rng)
+    index = ReplayIndex(ReplaySettings(capacity=50), heads=1, max_bytes=10**9)
+    segments = cut_into_segments(frames, [0] * 200, Ending.TERMINAL, 16, 3, new_ids())
+    for segment, transitions in store_and_index(store, segments, 3):
+        store.delete(index.add(segment.id, 1, transitions))
+    draw = index.draw(200, rng)
+
+    assert 50 - 16 < len(index) <= 50
+    assert set(draw.numbers) == set(range(200 - len(index), 200))
+    assert len(address.connect().keys(f"{address.prefix}segment:*")) == index.segments
+    for t, observation in zip(draw.numbers, fetch_batch(store, draw).observations, strict=True):
+        np.testing.assert_array_equal(observation, stack_at(frames, t))
+
+
+def test_a_resent_segment_is_stored_and_counted_once(address):
+    store, frames = SegmentStore(address), random_frames(11, np.random.default_rng(0))
+    first, second = cut_into_segments(frames, [0] * 10, Ending.TERMINAL, 5, 1, new_ids())
+    for segment in first, first, second, first, second:
+        store.push(segment)
+    assert list(store.arrivals(10).values()) == [first.encode(), second.encode()]
+    assert store.pushed_steps() == 10
+
+
+def test_missing_frames_are_an_error_and_not_a_batch(address):
+    store, frames = SegmentStore(address), random_frames(6, np.random.default_rng(0))
+    segments = cut_into_segments(frames, [0] * 5, Ending.TERMINAL, 5, 1, new_ids())
+    [(segment, transitions)] = store_and_index(store, segments, 1)
+    store.delete([segment.id])
+    with pytest.raises(QfleetError, match="missing"):
+        fetch_all(store, [transitions])
+
+
+def test_a_segment_of_a_later_format_is_refused():
+    frames = random_frames(2, np.random.default_rng(0))
+    encoded = cut_into_segments(frames, [0], Ending.TERMINAL, 5, 1, new_ids())[0].encode()
+    with pytest.raises(QfleetError, match="format version 99"):
+        Segment.decode(encoded[:4] + bytes([99, 0]) + encoded[6:])

@@ -1,0 +1,174 @@
+import csv
+import os
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+from qfleet.agent import load_policy
+from qfleet.agent.checkpoints import load_checkpoint, save_checkpoint
+from qfleet.agent.errors import QfleetError
+from qfleet.learner.dqn import Diverged
+from qfleet.replay.sampler import fetch_batch
+from qfleet.replay.store import SegmentStore
+from qfleet.replay.weights import WeightsChannel
+
+from .helpers import Pipeline, assert_same_arrays, random_batch, small_settings
+
+
+def drawn_batch(pipeline):
+    draw = pipeline.learner.ingest.index.draw(4000, np.random.default_rng(0))
+    batch = fetch_batch(SegmentStore(pipeline.address), draw)
+    return {
+        (seen.tobytes(), action, returns.tobytes())
+        for seen, action, returns in zip(*batch[:3], strict=True)
+    }
+
+
+def counters(pipeline):
+    kept = {"steps", "updates", "samples", "episodes", "score", "replay_steps", "replay_bytes"}
+    return pipeline.learner.status().model_dump(include=kept)
+
+
+def episode_steps(pipeline):
+    with pipeline.folder.episodes.open() as file:
+        return [int(row["step"]) for row in csv.DictReader(file)]
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_everything_carries_on_after_a_stop(tmp_path, address, optimizer):
+    settings = small_settings({"learner.optimizer": optimizer, "replay.capacity": 500})
+    before = Pipeline(settings, tmp_path, address).run_to(900).stop()
+    saved = load_checkpoint(before.folder)
+    after = Pipeline(settings, tmp_path, address)
+
+    assert counters(after) == counters(before)
+    assert SegmentStore(after.address).pushed_steps() == counters(before)["steps"]
+    assert_same_arrays(load_checkpoint(after.folder).groups, saved.groups)
+    assert drawn_batch(after) == drawn_batch(before)
+    assert WeightsChannel(after.address).pull() is not None
+    for seed in range(3):
+        losses = [
+            dqn.update(dqn.prepare(random_batch(seed=seed), np.random.default_rng(0)), 1e-3).loss
+            for dqn in (before.learner.dqn, after.learner.dqn)
+        ]
+        assert losses[0] == losses[1]
+    after.stop()
+
+
+def test_a_stop_keeps_every_step_that_was_played(tmp_path, address):
+    pipeline = Pipeline(small_settings({"env": "pong"}), tmp_path, address)
+    pipeline.learner.tick()
+    ticks = 0
+    while pipeline.actors[0].tick():
+        ticks += 1
+    status = pipeline.stop().learner.status()
+    assert status.steps == status.replay_steps == 64 * ticks
+
+
+def test_after_a_kill_steps_and_counts_follow_the_log_and_no_updates_are_owed(tmp_path, address):
+    settings = small_settings()
+    killed = Pipeline(settings, tmp_path, address).run_to(500)
+    killed.learner.save()
+    saved_updates = killed.learner.dqn.updates
+    counts = killed.run_to(1500).learner.ingest.get_state()[1]["counts"]
+    rows = killed.kill().folder.episodes.read_text()
+
+    resumed = Pipeline(settings, tmp_path, address)
+    assert resumed.learner.ingest.steps == killed.learner.ingest.steps
+    assert resumed.folder.episodes.read_text() == rows
+    assert_same_arrays(resumed.learner.ingest.get_state()[1]["counts"], counts)
+    while resumed.learner.tick():
+        pass
+    slack_updates = 3 * 4 * 16 // 16
+    assert saved_updates <= resumed.learner.dqn.updates <= saved_updates + slack_updates
+    assert killed.learner.dqn.updates > saved_updates + 4 * slack_updates
+    resumed.stop()
+
+
+def test_curves_never_run_backwards_and_earlier_points_stay(tmp_path, address):
+    settings = small_settings()
+    killed = Pipeline(settings, tmp_path, address).run_to(1500).kill()
+    [log] = killed.folder.replay.iterdir()
+    os.truncate(log, log.stat().st_size // 2)  # as a power cut might
+    resumed = Pipeline(settings, tmp_path, address)
+    assert resumed.learner.ingest.steps < 1000
+    resumed.run_to(1200).stop()
+
+    events = EventAccumulator(str(resumed.folder.tensorboard), size_guidance={"tensors": 0})
+    events.Reload()
+    tags = "charts/episodic_return", "explorers/episodic_return"
+    curves = [[event.step for event in events.Tensors(tag)] for tag in tags]
+    assert all(curve == sorted(curve) for curve in curves)
+    assert sorted(curves[0] + curves[1]) == episode_steps(resumed)
+
+
+def test_a_kill_in_the_middle_of_a_save_leaves_the_last_checkpoint(tmp_path, address, monkeypatch):
+    pipeline = Pipeline(small_settings(), tmp_path, address).run_to(400).stop()
+    saved = load_checkpoint(pipeline.folder)
+
+    def die(descriptor):
+        os.ftruncate(descriptor, 100)
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(os, "fsync", die)
+        save_checkpoint(pipeline.folder, replace(saved, description={}))
+    assert load_checkpoint(pipeline.folder).description == saved.description
+    assert counters(Pipeline(small_settings(), tmp_path, address).stop()) == counters(pipeline)
+
+
+def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(tmp_path, address, caplog):
+    pipeline = Pipeline(small_settings(), tmp_path, address).run_to(400)
+    pipeline.learner.save()
+    updates = pipeline.learner.dqn.updates
+    newest, _ = pipeline.run_to(800).stop().folder.checkpoints_newest_first()
+    os.truncate(newest, 1000)
+    resumed = Pipeline(small_settings(), tmp_path, address)
+    assert newest.name in caplog.text
+    assert resumed.learner.dqn.updates == updates
+    assert resumed.learner.ingest.steps == pipeline.learner.ingest.steps
+    resumed.stop()
+
+
+def test_a_run_shared_without_its_replay_warms_up_again(tmp_path, address):
+    before = Pipeline(small_settings(), tmp_path, address).run_to(600).stop()
+    shutil.rmtree(before.folder.replay)
+    steps, updates = before.learner.ingest.steps, before.learner.dqn.updates
+    after = Pipeline(small_settings(), tmp_path, address)
+    assert after.run_to(steps + 100).learner.dqn.updates == updates
+    assert after.run_to(steps + 500).stop().learner.dqn.updates > updates
+
+
+def test_divergence_reaches_no_priority_actor_or_checkpoint(tmp_path, address):
+    Pipeline(small_settings(), tmp_path, address).run_to(400).stop()
+    wild = {"learner.learning-rate": 1e30, "learner.publish-updates": 1}
+    pipeline = Pipeline(small_settings(wild), tmp_path, address)
+    good = load_checkpoint(pipeline.folder)
+    with pytest.raises(Diverged) as error:
+        pipeline.run_to(2000)
+    pipeline.learner.__exit__(error.type, error.value, None)
+
+    assert np.isfinite(pipeline.learner.ingest.index.get_state()["priorities"]).all()
+    assert_same_arrays(load_checkpoint(pipeline.folder).groups, good.groups)
+    pipeline.actors[0].tick()
+    assert np.isfinite(pipeline.actors[0]._policy.q_values(random_batch().observations)).all()
+
+
+def test_the_loaded_policy_is_the_trained_one(tmp_path, address):
+    network = Pipeline(small_settings(), tmp_path, address).run_to(400).stop().learner.dqn.online
+    observations, policy = random_batch().observations, load_policy(tmp_path)
+    expected = network(network.inputs(observations))[:, 0].detach().numpy()
+    np.testing.assert_allclose(policy.q_values(observations), expected, atol=1e-5)
+    np.testing.assert_array_equal(policy.act(observations), expected.argmax(axis=1))
+    with pytest.raises(ValueError, match="uint8"):
+        policy.act(observations / 255)
+
+
+def test_a_checkpoint_of_a_later_format_is_refused(tmp_path, address):
+    folder = Pipeline(small_settings(), tmp_path, address).stop().folder
+    save_checkpoint(folder, replace(load_checkpoint(folder), description={"format_version": 99}))
+    with pytest.raises(QfleetError, match="format version 99"):
+        load_policy(tmp_path)

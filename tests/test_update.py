@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+import torch
+
+from qfleet.agent.networks import QNetwork
+from qfleet.agent.settings import BonusSettings
+from qfleet.learner.bonus import BonusScorer, head_rewards
+from qfleet.learner.counts import CTS, exploration_bonus, pseudo_count, to_symbols
+from qfleet.learner.dqn import DQN, Diverged
+from qfleet.learner.loss import taken, td_targets, weighted_huber
+from qfleet.learner.shift import randomly_shifted
+from qfleet.learner.soap import SOAP
+from qfleet.replay.segment import Ending
+
+from .helpers import assert_same_arrays, cut_into_segments, new_ids, random_batch, small_settings
+
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
+
+
+def update(dqn, batch, learning_rate=1e-3):
+    return dqn.update(dqn.prepare(batch, np.random.default_rng(0)), learning_rate)
+
+
+def test_targets_of_a_worked_example():
+    online = torch.tensor([[[3.0, 2, 0], [0, 2, 2.5]]])
+    target = torch.tensor([[[10.0, 20, 30], [1, 2, 3]]])
+    returns, discount = torch.tensor([[1.0, 0.25]]), torch.tensor([0.5])
+    # Score follows action 0. Novelty follows action 1, the best for both heads summed.
+    assert td_targets(returns, discount, online, target).tolist() == [[6, 1.25]]
+    assert td_targets(returns, discount, target, target).tolist() == [[16, 1.75]]
+    assert td_targets(returns, 0 * discount, online, target).tolist() == [[1, 0.25]]
+
+
+def test_loss_of_a_worked_example():
+    q = taken(torch.tensor([[[9.0, 0.5], [9, 2]], [[3, 9], [0, 9]]]), torch.tensor([1, 0]))
+    loss = weighted_huber(-q, torch.tensor([1, 0.5]), torch.tensor([1, 0.1]))
+    assert loss.item() == pytest.approx((0.125 + 0.1 * 1.5 + 0.5 * 2.5) / 2)
+
+
+@pytest.mark.parametrize("double", [True, False])
+def test_the_double_setting_picks_who_chooses(double):
+    settings = small_settings({"learner.double": double, "bonus.beta": 0, "network.dueling": False})
+    dqn = DQN(settings, 3, torch.device("cpu"))
+    with torch.no_grad():
+        for network, values in (dqn.online, [1.0, 0, 0]), (dqn.target, [2.0, 5, 0]):
+            network.output.weight.zero_()
+            network.output.bias[:] = torch.tensor(values)
+    batch = random_batch(1, heads=1)._replace(actions=np.array([2]), returns=np.zeros((1, 1), "f"))
+    assert update(dqn, batch).td_errors == pytest.approx([0.9 * (2 if double else 5)])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"learner.optimizer": "soap"},
+        {"network.torso": "nature"},
+        {"network.dueling": False, "network.normalize": False},
+    ],
+)
+def test_updates_fit_a_batch_and_leave_the_target_alone(changes, device):
+    dqn = DQN(small_settings(changes), 3, torch.device(device))
+    target = dqn.target.get_state()
+    losses = [update(dqn, random_batch()).loss for _ in range(60)]
+    assert losses[-1] < losses[0] / 2
+    assert_same_arrays(dqn.target.get_state(), target)
+    dqn.sync_target()
+    assert_same_arrays(dqn.target.get_state(), dqn.online.get_state())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_loss_that_is_not_finite_changes_nothing(device):
+    dqn, batch = DQN(small_settings(), 3, torch.device(device)), random_batch()
+    update(dqn, batch)
+    before = dqn.get_state()
+    batch.returns[0, 0] = np.nan
+    with pytest.raises(Diverged):
+        update(dqn, batch)
+    assert_same_arrays(dqn.get_state(), before)
+
+
+def test_the_nature_network_has_the_papers_size():
+    plain = {"network.dueling": False, "network.normalize": False, "bonus.beta": 0}
+    network = QNetwork(small_settings(plain | {"network.torso": "nature"}), 4)
+    assert sum(parameter.numel() for parameter in network.parameters()) == 1_686_180
+
+
+def test_the_small_network_sees_block_means():
+    observations = random_batch().observations
+    inputs = QNetwork(small_settings({"network.normalize": False}), 3).inputs(observations)
+    expected = observations.reshape(8, 4, 42, 2, 42, 2).mean(axis=(3, 5)) / 255
+    np.testing.assert_allclose(inputs, expected, rtol=1e-6)
+
+
+def test_shifts_move_all_frames_of_a_stack_together_and_no_further_than_allowed():
+    inputs, rng, seen = torch.zeros(8, 4, 9, 9), np.random.default_rng(0), set()
+    inputs[:, :, 4, 4] = 1
+    for _ in range(30):
+        for stack in randomly_shifted(inputs, 1, rng):
+            assert (stack == stack[0]).all()
+            seen.add(tuple(stack[0].nonzero()[0].tolist()))
+    assert seen == {(row, column) for row in (3, 4, 5) for column in (3, 4, 5)}
+
+
+def test_soap_beats_adam_where_inputs_are_correlated():
+    def final_loss(make_optimizer):
+        torch.manual_seed(0)
+        x = torch.randn(256, 16) * torch.logspace(0, -2, 16) @ torch.randn(16, 16)
+        y, layer = x @ torch.randn(16, 4), torch.nn.Linear(16, 4)
+        optimizer = make_optimizer(layer.parameters(), lr=0.03)
+        for _ in range(300):
+            optimizer.zero_grad()
+            (loss := (layer(x) - y).square().mean()).backward()
+            optimizer.step()
+        return loss.item()
+
+    assert final_loss(SOAP) < final_loss(torch.optim.Adam) / 10
+
+
+@pytest.mark.parametrize("ending", [Ending.TERMINAL, Ending.ABANDONED])
+def test_each_frame_is_counted_once_and_a_step_gets_the_bonus_of_the_frame_it_led_to(ending):
+    frames = np.zeros((25, 84, 84), np.uint8)
+    frames[np.arange(25), 2 * np.random.default_rng(0).integers(3, size=25), :2] = 255
+    expected = exploration_bonus(pseudo_count(*CTS().update(to_symbols(frames[1:]))), 0.05)
+    scorer, step = BonusScorer(BonusSettings()), 0
+    for segment in cut_into_segments(frames, [0] * 24, ending, 8, 3, new_ids()):
+        bonuses = scorer.bonuses(segment, scorer.count(segment))
+        first, step = step - segment.carried_steps, step + segment.new_steps
+        np.testing.assert_allclose(bonuses, expected[first:step], rtol=1e-6)
+    assert scorer.model.frames_seen == 24
+
+
+def test_the_bonus_has_its_own_head_or_is_added_before_clipping():
+    rewards, bonuses = np.array([5.0, 0, -1]), np.full(3, 0.25)
+    separate = head_rewards(rewards, bonuses, BonusSettings())
+    assert separate.tolist() == [[1, 0.25], [0, 0.25], [-1, 0.25]]
+    shared = head_rewards(rewards, bonuses, BonusSettings(head="shared"))
+    assert shared.tolist() == [[1], [0.25], [-0.75]]
