@@ -15,6 +15,7 @@ from ..replay.weights import WeightsChannel
 from .exploration import epsilon_greedy
 
 _GAMES_AT_ONCE = 16
+_STEPS_PER_TICK = 8
 _EVALUATION_SEEDS = 2
 
 
@@ -63,7 +64,7 @@ class Match:
 
 
 class Evaluator:
-    """During training, plays a match with the latest weights now and then."""
+    """During training, plays a match with the first weights and then every so many steps."""
 
     def __init__(self, settings: Settings, num_actions: int, address: Address) -> None:
         self._settings = settings.eval
@@ -73,19 +74,18 @@ class Evaluator:
         self._policy = Policy(settings, num_actions)
         self._match: Match | None = None
         self._match_at_steps = 0
-        self._due_at_steps: int | None = None
+        self._due_at_steps = 0
         self.is_done = False
 
     def tick(self) -> bool:
         """Play a few steps. False means that there was nothing to do."""
-        orders = self._control.orders()
-        self.is_done = orders.stop_actors
-        if self.is_done or not orders.step_limit:
+        self.is_done = self._control.orders().stop_actors
+        if self.is_done:
             return False
         self._match = self._match or self._start_match_if_due()
         if self._match is None:
             return False
-        for _ in range(8):
+        for _ in range(_STEPS_PER_TICK):
             self._match.step()
             if self._match.is_over:
                 self._report(self._match)
@@ -95,17 +95,13 @@ class Evaluator:
 
     def _start_match_if_due(self) -> Match | None:
         steps = self._store.pushed_steps()
-        if self._due_at_steps is None:
-            self._due_at_steps = self._next_multiple(steps)
         if steps < self._due_at_steps or not (weights := self._weights.pull()):
             return None
         self._policy.load_weights(weights.safetensors)
         self._match_at_steps = weights.steps
-        self._due_at_steps = self._next_multiple(steps)
+        every_steps = self._settings.every_steps
+        self._due_at_steps = (steps // every_steps + 1) * every_steps
         return Match(self._policy, self._settings.episodes, seed=steps)
 
     def _report(self, match: Match) -> None:
         self._control.send_evaluation(Evaluation(steps=self._match_at_steps, scores=match.scores))
-
-    def _next_multiple(self, steps: int) -> int:
-        return (steps // self._settings.every_steps + 1) * self._settings.every_steps

@@ -1,13 +1,13 @@
-"""Q-networks: a torso, a hidden layer, and a value head each for score and novelty."""
+"""Q-networks: convolutions, a hidden layer, and a value head each for score and novelty."""
 
 from collections.abc import Mapping
-from typing import cast
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from .arrays import STACK_FRAMES, Array
+from .arrays import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
 from .settings import Settings
 
 SCORE, NOVELTY = 0, 1
@@ -16,61 +16,21 @@ SCORE, NOVELTY = 0, 1
 HEAD_UNITS = (1.0, 10.0)
 
 
-class NatureTorso(nn.Sequential):
-    side = 84
-    features = 64 * 7 * 7
-    hidden_units = 512
-    grey_levels_per_unit = 32
-
-    def __init__(self) -> None:
-        super().__init__(
-            nn.Conv2d(STACK_FRAMES, 32, 8, stride=4),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(32, 64, 4, stride=2),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(64, 64, 3),
-            nn.ReLU(inplace=True),
-            nn.Flatten(),
-        )
-
-    @staticmethod
-    def pixels(observations: Array, device: torch.device) -> Tensor:
-        frames = torch.tensor(observations, device=device).unbind(dim=1)
-        return torch.stack(frames, dim=-1).float().permute(0, 3, 1, 2)
+class Convolution(NamedTuple):
+    channels: int
+    kernel: int
+    stride: int
 
 
-class SmallTorso(nn.Module):
-    """Works at half resolution, and keeps each feature's maximum along every row and column.
+class Torso(NamedTuple):
+    convolutions: list[Convolution]
+    hidden_units: int
 
-    So what it learns about an object in one place carries over to the rest of that row and column.
-    """
 
-    side = 42
-    features = 32 * (8 + 8)
-    hidden_units = 256
-    grey_levels_per_unit = 16
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.convolutions = nn.Sequential(
-            nn.Conv2d(STACK_FRAMES, 16, 4, stride=2, padding=1),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(16, 32, 3, stride=2),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(32, 32, 3),
-            nn.ReLU(inplace=True),
-        )
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        maps = self.convolutions(inputs)
-        rows, columns = functional.max_pool2d(maps, (1, 8)), functional.max_pool2d(maps, (8, 1))
-        return torch.cat([rows.flatten(1), columns.flatten(1)], dim=1)
-
-    @staticmethod
-    def pixels(observations: Array, device: torch.device) -> Tensor:
-        from .halve import halve  # Here, so that the Nature network does not need Numba.
-
-        return torch.from_numpy(halve(observations)).to(device).permute(0, 3, 1, 2)
+TORSOS = {
+    "small": Torso([Convolution(16, 4, 4), Convolution(32, 3, 2), Convolution(32, 3, 2)], 256),
+    "nature": Torso([Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1)], 512),
+}
 
 
 class QNetwork(nn.Module):
@@ -81,42 +41,45 @@ class QNetwork(nn.Module):
         super().__init__()
         self.num_actions = num_actions
         self.heads = settings.heads
-        self._dueling = settings.network.dueling
-        self._normalize = settings.network.normalize
-        self.torso = torso = SmallTorso() if settings.network.torso == "small" else NatureTorso()
-        self.hidden = nn.Sequential(
-            nn.Linear(torso.features, torso.hidden_units),
-            nn.LayerNorm(torso.hidden_units) if self._normalize else nn.Identity(),
-            nn.ReLU(inplace=True),
-        )
-        self.output = nn.Linear(torso.hidden_units, self.heads * (num_actions + self._dueling))
+        self._settings = settings.network
+        torso = TORSOS[settings.network.torso]
+        self.torso = _layers(torso, settings.network.normalize)
+        outputs_per_head = num_actions + settings.network.dueling
+        self.output = nn.Linear(torso.hidden_units, self.heads * outputs_per_head)
         with torch.no_grad():
             self.output.weight *= 0.1
             self.output.bias.zero_()
-        self.register_buffer("mean_frame", torch.zeros(1, STACK_FRAMES, torso.side, torso.side))
+        self.register_buffer("mean_frame", torch.zeros(FRAME_BYTES))
         self.register_buffer("head_units", torch.tensor(HEAD_UNITS[: self.heads]))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def inputs(self, observations: Array) -> Tensor:
-        """Stacks of grey frames, as `forward` takes them."""
-        pixels = self.torso.pixels(observations, self.mean_frame.device)
-        if self._normalize:
-            return pixels.sub_(self.mean_frame).mul_(1 / self.torso.grey_levels_per_unit)
-        return pixels.mul_(1 / 255)
-
     def forward(self, inputs: Tensor) -> Tensor:
         """Q-values, as (batch, head, action)."""
-        features = self.hidden(self.torso(inputs))
-        outputs = cast(Tensor, self.output(features)).view(len(inputs), self.heads, -1)
+        outputs: Tensor = self.output(self.torso(inputs)).unflatten(1, (self.heads, -1))
         outputs = outputs * self.head_units[:, None]
-        if not self._dueling:
+        if not self._settings.dueling:
             return outputs
         value, advantages = outputs[..., :1], outputs[..., 1:]
         return value + advantages - advantages.mean(dim=-1, keepdim=True)
 
+    def inputs(self, observations: Array, shifts: Array | None = None) -> Tensor:
+        """Stacks of grey frames as `forward` takes them, each rolled by its (down, right) shift."""
+        pixels = observations.reshape(len(observations), STACK_FRAMES, FRAME_BYTES)
+        offsets = np.zeros(len(pixels), int) if shifts is None else shifts @ (FRAME_SHAPE[1], 1)
+        scale = 1 / 32 if self._settings.normalize else 1 / 255
+        if self._settings.torso == "small" and self.mean_frame.is_cpu:
+            from .cpu_inputs import compiled_inputs  # Here, so that no other case needs Numba.
+
+            flat = torch.from_numpy(
+                compiled_inputs(pixels, self.mean_frame.numpy(), scale, offsets)
+            )
+        else:
+            flat = _inputs(pixels, self.mean_frame, scale, offsets)
+        return flat.view(len(pixels), *FRAME_SHAPE, STACK_FRAMES).permute(0, 3, 1, 2)
+
     def fit_mean_frame(self, observations: Array) -> None:
-        pixels = self.torso.pixels(observations, self.mean_frame.device)
-        self.mean_frame[:] = pixels[:, -1].mean(dim=0)
+        if self._settings.normalize:
+            self.mean_frame[:] = torch.from_numpy(observations[:, -1].mean(axis=0).ravel())
 
     def get_state(self) -> dict[str, Array]:
         return {name: to_array(tensor) for name, tensor in self.state_dict().items()}
@@ -127,3 +90,30 @@ class QNetwork(nn.Module):
 
 def to_array(tensor: Tensor) -> Array:
     return tensor.detach().cpu().numpy().copy()
+
+
+def _layers(torso: Torso, normalize: bool) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    channels, side = STACK_FRAMES, FRAME_SHAPE[0]
+    for convolution in torso.convolutions:
+        layers += [nn.Conv2d(channels, *convolution), nn.ReLU(inplace=True)]
+        channels, side = convolution.channels, (side - convolution.kernel) // convolution.stride + 1
+    return nn.Sequential(
+        *layers,
+        nn.Flatten(),
+        nn.Linear(channels * side**2, torso.hidden_units),
+        nn.LayerNorm(torso.hidden_units) if normalize else nn.Identity(),
+        nn.ReLU(inplace=True),
+    )
+
+
+def _inputs(pixels: Array, mean_frame: Tensor, scale: float, offsets: Array) -> Tensor:
+    device = mean_frame.device
+    channels_last = torch.stack(torch.tensor(pixels, device=device).unbind(dim=1), dim=2)
+    inputs = channels_last.float().sub_(mean_frame[:, None]).mul_(scale)
+    if not offsets.any():
+        return inputs
+    places = (
+        torch.arange(FRAME_BYTES, device=device) - torch.tensor(offsets, device=device)[:, None]
+    )
+    return inputs.take_along_dim((places % FRAME_BYTES)[:, :, None], dim=1)

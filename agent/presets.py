@@ -5,7 +5,6 @@ PRESETS: dict[str, dict[str, object]] = {
     "fleet": {
         "steps": 50_000_000,
         "games": 128,
-        "gamma": 0.99,
         "n-steps": 3,
         "epsilon.schedule": "ladder",
         "network.torso": "nature",
@@ -18,6 +17,7 @@ PRESETS: dict[str, dict[str, object]] = {
         "learner.publish-updates": 50,
         "replay.capacity": 2_000_000,
         "replay.min-steps": 50_000,
+        "replay.ratio": 8.0,
         "eval.every-steps": 1_000_000,
         "eval.episodes": 10,
     },

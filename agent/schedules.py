@@ -21,5 +21,16 @@ def learning_rate(settings: LearnerSettings, steps: int) -> float:
     return settings.learning_rate * share
 
 
+def random_shifts(settings: LearnerSettings, steps: int, rng: np.random.Generator) -> Array:
+    """A (down, right) shift for each input of a batch (Kostrikov et al. 2021).
+
+    While data is scarce, shifts carry what is learned at one spot to those nearby. They also blur
+    exact positions, so they fade out.
+    """
+    most, size = settings.shift_pixels, settings.batch_size
+    is_shifted = rng.random((size, 1)) < _linear(1, 0, steps / settings.shift_steps)
+    return is_shifted * rng.integers(-most, most, size=(size, 2), endpoint=True)
+
+
 def _linear(start: float, end: float, progress: float) -> float:
     return start + (end - start) * min(max(progress, 0), 1)

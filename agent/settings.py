@@ -40,12 +40,12 @@ class NetworkSettings:
 @dataclass(frozen=True)
 class LearnerSettings:
     batch_size: int = setting(128, "Samples in an update.", ge=1, le=16_384)
-    learning_rate: float = setting(1e-3, "The optimiser's step size at the start.", gt=0)
+    learning_rate: float = setting(4e-4, "The optimiser's step size at the start.", gt=0)
     final_learning_rate_share: float = setting(
-        1.0, "The share of it that is left after the decay.", gt=0, le=1
+        0.5, "The share of it that is left after the decay.", gt=0, le=1
     )
     decay_steps: int = setting(
-        500_000, "Steps over which the learning rate falls, in a straight line.", ge=1
+        1_000_000, "Steps over which the learning rate falls, in a straight line.", ge=1
     )
     optimizer: Literal["adam", "soap"] = setting(
         "soap", "Adam, or Adam in each layer's eigenbasis (Vyas et al. 2024)."
@@ -54,16 +54,14 @@ class LearnerSettings:
         True,
         "Double DQN: the online network picks the next action and the target network values it.",
     )
-    shift_pixels: int = setting(
-        2,
-        "Largest random shift of a training input, in the network's pixels. 0 turns it off.",
-        ge=0,
-        le=20,
+    shift_pixels: int = setting(2, "Largest random shift of a training input.", ge=0, le=20)
+    shift_steps: int = setting(
+        250_000, "Steps over which the share of shifted inputs falls from all to none.", ge=1
     )
     target_sync_updates: int = setting(
-        100, "Updates between copies of the online network to the target network.", ge=1
+        60, "Updates between copies of the online network to the target network.", ge=1
     )
-    publish_updates: int = setting(16, "Updates between new weights for the actors.", ge=1)
+    publish_updates: int = setting(8, "Updates between new weights for the actors.", ge=1)
     threads: int | None = setting(
         None,
         "PyTorch's CPU threads. Unless given, up to 4 of the cores that the actors leave.",
@@ -74,13 +72,13 @@ class LearnerSettings:
 
 @dataclass(frozen=True)
 class ReplaySettings:
-    capacity: int = setting(200_000, "Most steps kept; the oldest go first.", ge=1)
+    capacity: int = setting(300_000, "Most steps kept; the oldest go first.", ge=1)
     min_steps: int = setting(5_000, "Warm-up: steps of random play before the first update.", ge=1)
     max_bytes: int | None = setting(
         None, "Most bytes kept in Redis. Unless given, half of the machine's memory.", ge=10**6
     )
     ratio: float = setting(
-        8.0,
+        4.0,
         "Samples trained for each step played; the side that is ahead waits. 0 turns that off.",
         ge=0,
         le=10_000,
@@ -123,7 +121,7 @@ class BonusSettings:
 @dataclass(frozen=True)
 class EvalSettings:
     every_steps: int = setting(
-        100_000, "Steps between evaluations during training. 0 turns them off.", ge=0
+        200_000, "Steps between evaluations during training. 0 turns them off.", ge=0
     )
     episodes: int = setting(3, "Games in each of them.", ge=1, le=10_000)
     epsilon: float = setting(0.001, "Chance of a random action in any evaluation.", ge=0, le=1)
@@ -164,7 +162,7 @@ class Settings:
         ge=1,
         le=16_384,
     )
-    gamma: float = setting(0.97, "The discount.", ge=0, le=1)
+    gamma: float = setting(0.99, "The discount.", ge=0, le=1)
     n_steps: int = setting(5, "Rewards summed before the target bootstraps.", ge=1, le=100)
     checkpoint_minutes: float = setting(5.0, "Time between checkpoints.", gt=0)
     epsilon: EpsilonSettings = EpsilonSettings()

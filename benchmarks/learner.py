@@ -29,7 +29,7 @@ def samples_per_second(settings: Settings, device: torch.device, seconds: float)
 
     def update() -> None:
         # It reads the errors back to the host, so a GPU cannot run ahead of the clock.
-        dqn.update(dqn.prepare(batch, rng), settings.learner.learning_rate)
+        dqn.update(dqn.prepare(batch), settings.learner.learning_rate)
 
     for _ in range(3):
         update()

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from ..agent.errors import QfleetError
 from ..agent.run_folder import RunFolder, check_format
 from ..agent.status import Status
@@ -90,11 +92,14 @@ def find_live_run(folder: RunFolder | None) -> LiveRun | None:
 
 
 def saved_status(folder: RunFolder) -> Status:
-    """The status of a run that this user cannot reach."""
-    status = Status(state="killed")
-    if folder.status.exists():
+    """The status of a run that is not live."""
+    if not folder.status.exists():
+        return Status(state="killed")
+    try:
         status = Status.model_validate_json(folder.status.read_bytes())
-        check_format(status.format_version, folder.status)
+    except ValidationError:
+        raise QfleetError(f"{folder.status} is damaged; resuming the run rewrites it") from None
+    check_format(status.format_version, folder.status)
     return status
 
 

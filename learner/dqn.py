@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +15,6 @@ from ..agent.errors import QfleetError
 from ..agent.networks import QNetwork, to_array
 from ..agent.settings import Settings
 from .loss import taken, td_targets, weighted_huber
-from .shift import randomly_shifted
 from .soap import SOAP
 
 MAX_GRADIENT_NORM = 10.0
@@ -64,11 +62,10 @@ class DQN:
         self.updates = 0
 
     @torch.no_grad()
-    def prepare(self, batch: Batch, rng: np.random.Generator) -> Prepared:
-        inputs = self.target.inputs(batch.observations)
+    def prepare(self, batch: Batch, shifts: Array | None = None) -> Prepared:
         next_inputs = self.target.inputs(batch.next_observations)
         return Prepared(
-            inputs=randomly_shifted(inputs, self._settings.shift_pixels, rng),
+            inputs=self.target.inputs(batch.observations, shifts),
             actions=torch.from_numpy(batch.actions).to(self._device),
             returns=torch.from_numpy(batch.returns).to(self._device),
             discounts=torch.from_numpy(batch.discounts).to(self._device),

@@ -56,7 +56,7 @@ class Learner:
 
         self._rng = np.random.default_rng([settings.seed, _SAMPLING_SEEDS, self.dqn.updates])
         self._batches = Prefetcher(
-            self.ingest.index, self._store, self.dqn, settings.learner.batch_size, self._rng
+            self.ingest.index, self._store, self.dqn, settings.learner, self._rng
         )
         self._charts = Charts(folder.tensorboard, settings, self.ingest.steps)
         self._busy = BusyMeter()
@@ -173,7 +173,7 @@ class Learner:
             )
             self.dqn.online.fit_mean_frame(sample.observations)
             self.dqn.sync_target()
-        numbers, batch = self._batches.next()
+        numbers, batch = self._batches.next(self.ingest.steps)
         result = self.dqn.update(batch, learning_rate(self._settings.learner, self.ingest.steps))
         self.ingest.index.update_priorities(numbers, result.td_errors)
         self._ratio.spend()

@@ -5,6 +5,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from ..agent.arrays import Array
+from ..agent.schedules import random_shifts
+from ..agent.settings import LearnerSettings
 from ..replay.index import Draw, ReplayIndex
 from ..replay.sampler import fetch_batch
 from ..replay.store import SegmentStore
@@ -19,21 +21,21 @@ class Prefetcher:
         index: ReplayIndex,
         store: SegmentStore,
         dqn: DQN,
-        batch_size: int,
+        settings: LearnerSettings,
         rng: np.random.Generator,
     ) -> None:
         self._index = index
         self._store = store
         self._dqn = dqn
-        self._batch_size = batch_size
+        self._settings = settings
         self._rng = rng
         self._thread = ThreadPoolExecutor(1, "prefetch")
         self._pending: Future[tuple[Array, Prepared]] | None = None
 
-    def next(self) -> tuple[Array, Prepared]:
+    def next(self, steps: int) -> tuple[Array, Prepared]:
         """A batch, with the numbers of its transitions."""
-        ready = (self._pending or self._start()).result()
-        self._pending = self._start()
+        ready = (self._pending or self._start(steps)).result()
+        self._pending = self._start(steps)
         return ready
 
     def settle(self) -> None:
@@ -44,8 +46,11 @@ class Prefetcher:
     def close(self) -> None:
         self._thread.shutdown()
 
-    def _start(self) -> Future[tuple[Array, Prepared]]:
-        return self._thread.submit(self._load, self._index.draw(self._batch_size, self._rng))
+    def _start(self, steps: int) -> Future[tuple[Array, Prepared]]:
+        draw = self._index.draw(self._settings.batch_size, self._rng)
+        return self._thread.submit(
+            self._load, draw, random_shifts(self._settings, steps, self._rng)
+        )
 
-    def _load(self, draw: Draw) -> tuple[Array, Prepared]:
-        return draw.numbers, self._dqn.prepare(fetch_batch(self._store, draw), self._rng)
+    def _load(self, draw: Draw, shifts: Array) -> tuple[Array, Prepared]:
+        return draw.numbers, self._dqn.prepare(fetch_batch(self._store, draw), shifts)

@@ -51,7 +51,7 @@ def test_everything_carries_on_after_a_stop(tmp_path, address, optimizer):
     assert WeightsChannel(after.address).pull() is not None
     for seed in range(3):
         losses = [
-            dqn.update(dqn.prepare(random_batch(seed=seed), np.random.default_rng(0)), 1e-3).loss
+            dqn.update(dqn.prepare(random_batch(seed=seed)), 1e-3).loss
             for dqn in (before.learner.dqn, after.learner.dqn)
         ]
         assert losses[0] == losses[1]

@@ -3,12 +3,12 @@ import pytest
 import torch
 
 from qfleet.agent.networks import QNetwork
-from qfleet.agent.settings import BonusSettings
+from qfleet.agent.schedules import random_shifts
+from qfleet.agent.settings import BonusSettings, LearnerSettings
 from qfleet.learner.bonus import BonusScorer, head_rewards
 from qfleet.learner.counts import CTS, exploration_bonus, pseudo_count, to_symbols
 from qfleet.learner.dqn import DQN, Diverged
 from qfleet.learner.loss import taken, td_targets, weighted_huber
-from qfleet.learner.shift import randomly_shifted
 from qfleet.learner.soap import SOAP
 from qfleet.replay.segment import Ending
 
@@ -19,7 +19,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
 
 
 def update(dqn, batch, learning_rate=1e-3):
-    return dqn.update(dqn.prepare(batch, np.random.default_rng(0)), learning_rate)
+    return dqn.update(dqn.prepare(batch), learning_rate)
 
 
 def test_targets_of_a_worked_example():
@@ -86,21 +86,28 @@ def test_the_nature_network_has_the_papers_size():
     assert sum(parameter.numel() for parameter in network.parameters()) == 1_686_180
 
 
-def test_the_small_network_sees_block_means():
-    observations = random_batch().observations
-    inputs = QNetwork(small_settings({"network.normalize": False}), 3).inputs(observations)
-    expected = observations.reshape(8, 4, 42, 2, 42, 2).mean(axis=(3, 5)) / 255
-    np.testing.assert_allclose(inputs, expected, rtol=1e-6)
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("torso", ["small", "nature"])
+def test_inputs_are_centred_scaled_and_shifted(torso, device):
+    network = QNetwork(small_settings({"network.torso": torso}), 3).to(device)
+    observations = random_batch(4).observations
+    network.fit_mean_frame(observations)
+    centred = (observations - observations[:, -1].mean(axis=0)) / 32
+    np.testing.assert_allclose(network.inputs(observations).cpu(), centred, atol=1e-5)
+
+    shifts = np.array([[0, 0], [2, -1], [-2, 2], [0, -1]])
+    shifted = network.inputs(observations, shifts).cpu()
+    for found, stack, shift in zip(shifted, centred, shifts, strict=True):
+        expected = np.roll(stack, shift, axis=(1, 2))
+        np.testing.assert_allclose(found[..., 2:-2], expected[..., 2:-2], atol=1e-5)
 
 
-def test_shifts_move_all_frames_of_a_stack_together_and_no_further_than_allowed():
-    inputs, rng, seen = torch.zeros(8, 4, 9, 9), np.random.default_rng(0), set()
-    inputs[:, :, 4, 4] = 1
-    for _ in range(30):
-        for stack in randomly_shifted(inputs, 1, rng):
-            assert (stack == stack[0]).all()
-            seen.add(tuple(stack[0].nonzero()[0].tolist()))
-    assert seen == {(row, column) for row in (3, 4, 5) for column in (3, 4, 5)}
+def test_shifts_stay_in_bounds_and_fade_out():
+    settings, rng = LearnerSettings(batch_size=10_000, shift_steps=100), np.random.default_rng(0)
+    early, halfway, late = (random_shifts(settings, steps, rng) for steps in (0, 50, 100))
+    assert set(early.ravel()) == {-2, -1, 0, 1, 2}
+    assert halfway.any(axis=1).mean() == pytest.approx(24 / 25 / 2, abs=0.02)
+    assert not late.any()
 
 
 def test_soap_beats_adam_where_inputs_are_correlated():
