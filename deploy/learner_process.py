@@ -20,6 +20,8 @@ class LearnerJob(BaseModel):
     address: Address
     device: str
     threads: int
+    failure_file: Path
+    """Where an ordinary failure leaves its message for the supervisor."""
 
 
 def main(job: LearnerJob) -> None:
@@ -35,7 +37,9 @@ def main(job: LearnerJob) -> None:
 
 
 if __name__ == "__main__":
+    given = LearnerJob.model_validate_json(sys.argv[1])
     try:
-        main(LearnerJob.model_validate_json(sys.argv[1]))
+        main(given)
     except (QfleetError, RedisError, OSError) as error:
-        sys.exit(str(error))
+        given.failure_file.write_text(str(error))
+        sys.exit(1)

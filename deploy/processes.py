@@ -1,5 +1,7 @@
 """Child processes that never outlive the run, however it ends."""
 
+import os
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -11,8 +13,9 @@ from typing import Self
 # ends them, giving the learner a moment to save.
 _JANITOR = """
 trap '' HUP INT TERM
-read -r _
+adopted=$(cat)
 kill -s TERM 0
+kill -s KILL $adopted
 sleep 2
 rm -rf "$1"
 kill -s KILL 0
@@ -72,8 +75,14 @@ class Children:
     ) -> None:
         for child in reversed(self._children):
             child.end()
-        self._janitor.kill()
+        os.killpg(self._janitor.pid, signal.SIGKILL)
         self._janitor.communicate()
+
+    def adopt(self, pid: int) -> None:
+        """Have a process outside the group killed if we are. It must last as long as the run."""
+        assert self._janitor.stdin is not None
+        self._janitor.stdin.write(b"%d\n" % pid)
+        self._janitor.stdin.flush()
 
     def start(self, name: str, command: Sequence[str], pass_fds: Sequence[int] = ()) -> Child:
         log = self._folder / f"{name}.log"

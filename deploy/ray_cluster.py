@@ -3,14 +3,18 @@
 import contextlib
 import logging
 import os
+import re
 import secrets
 import site
 from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
 
+import psutil
+
 from ..agent import machine
 from ..agent.errors import QfleetError
+from .processes import Children
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -30,7 +34,7 @@ _LONGEST_FOLDER_BYTES = 40
 
 
 @contextlib.contextmanager
-def private_ray(private_folder: Path, processes: int) -> Iterator[None]:
+def private_ray(private_folder: Path, processes: int, children: Children) -> Iterator[None]:
     if len(bytes(private_folder)) > _LONGEST_FOLDER_BYTES:
         raise QfleetError("QFLEET_RUNTIME_DIR is too long a path for Ray's sockets")
     token_file = private_folder / "ray-token"
@@ -57,6 +61,18 @@ def private_ray(private_folder: Path, processes: int) -> Iterator[None]:
             _plasma_directory=str(private_folder),
         )
     try:
+        private_folder.chmod(0o700)  # Ray has opened it to all, though its parent stayed shut.
+        for pid in _agent_pids():
+            children.adopt(pid)
         yield
     finally:
         ray.shutdown()
+
+
+def _agent_pids() -> Iterator[int]:
+    """Ray's agents, which unlike its other processes would outlive a killed run by a minute."""
+    raylets = [child for child in psutil.Process().children() if child.name() == "raylet"]
+    for process in (child for raylet in raylets for child in raylet.children()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if re.search(r"agent(\.py|/main\.py)|ray::\w+Agent", " ".join(process.cmdline()[:3])):
+                yield process.pid

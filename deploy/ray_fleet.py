@@ -1,7 +1,6 @@
 """The usual way to run: Ray actors, and the learner in a process of its own."""
 
 import logging
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from .live_runs import LiveRun
 from .processes import Child, Children, python_module
 from .ray_cluster import private_ray
 
+_FAILURE_FILE = "learner-failure"
 _POLL_SECONDS = 0.2
 _SECONDS_FOR_ACTORS_TO_STOP = 4
 _SECONDS_FOR_LEARNER_TO_STOP = 60
@@ -27,6 +27,7 @@ class RayFleet:
 
         self._control = Control(run.address)
         self._learner = learner
+        self._failure_file = run.private_folder / _FAILURE_FILE
         self._workers = RayWorkers(launch.settings, launch.num_actions, run.address)
         self._evaluator_slots = [EVALUATOR_SLOT] if launch.settings.eval.every_steps else []
         self._is_learning = False
@@ -55,12 +56,13 @@ class RayFleet:
 
     def _learner_is_running(self) -> bool:
         code = self._learner.process.poll()
-        output = self._learner.new_output()
-        if code:
-            cause = f"it was ended by {signal.Signals(-code).name}" if code < 0 else output
-            raise QfleetError(f"the learner failed: {cause}")
-        if output:
+        if output := self._learner.new_output():
             logger.warning("%s", output)
+        if code and self._failure_file.exists():
+            raise QfleetError(self._failure_file.read_text() or "the learner failed")
+        if code:
+            cause = f"signal {-code}" if code < 0 else f"exit code {code}"
+            raise QfleetError(f"the learner ended with {cause}; the same command resumes the run")
         return code is None
 
 
@@ -73,8 +75,9 @@ def ray_fleet(launch: Launch, run: LiveRun, children: Children, lock: int) -> It
         address=run.address,
         device=launch.device,
         threads=launch.learner_threads,
+        failure_file=run.private_folder / _FAILURE_FILE,
     )
     command = python_module(f"{__package__}.learner_process", job.model_dump_json())
     learner = children.start("learner", command, pass_fds=[lock])
-    with private_ray(run.private_folder, launch.actors + 1):
+    with private_ray(run.private_folder, launch.actors + 1, children):
         yield RayFleet(launch, run, learner)
