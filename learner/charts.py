@@ -17,26 +17,29 @@ from .ingest import Arrival
 
 LAYOUT = {
     "1 Scores": {
-        "Training games and explorers": ["charts/episodic_return", "explorers/episodic_return"],
-        "Evaluation": ["eval/score"],
-        "Game length": ["charts/episodic_length"],
+        "Training games": "charts/episodic_return",
+        "Evaluation": "eval/score",
+        "Game length": "charts/episodic_length",
     },
     "2 Learning": {
-        "Loss": ["losses/td_loss"],
-        "Q-values": ["losses/q_values", "losses/novelty_q_values"],
-        "Epsilon": ["charts/epsilon"],
+        "Loss": "losses/td_loss",
+        "Q-values": "losses/q_values",
+        "Epsilon": "charts/epsilon",
     },
     "3 Exploration": {
-        "Bonus": ["bonus/mean"],
-        "Pseudo-count": ["bonus/median_pseudo_count"],
+        "Bonus": "bonus/mean",
+        "Pseudo-count": "bonus/median_pseudo_count",
+        "Explorers' games": "explorers/episodic_return",
+        "Novelty Q-values": "losses/novelty_q_values",
     },
     "4 Fleet": {
-        "Steps and samples a second": ["charts/SPS", "charts/samples_per_second"],
-        "Actors": ["fleet/actors$"],
-        "Share of time busy": ["fleet/.*_busy_share"],
-        "Replay steps": ["replay/steps"],
-        "Replay megabytes": ["replay/megabytes"],
+        "Steps a second": "charts/SPS",
+        "Samples a second": "charts/samples_per_second",
+        "Actors": "fleet/actors",
+        "Actors' share of time busy": "fleet/actors_busy_share",
+        "Learner's share of time busy": "fleet/learner_busy_share",
     },
+    "5 Replay": {"Steps": "replay/steps", "Megabytes": "replay/megabytes"},
 }
 
 
@@ -53,7 +56,7 @@ class Charts:
         if not steps:
             self._writer.add_custom_scalars(
                 {
-                    group: {title: ["Multiline", tags] for title, tags in charts.items()}
+                    group: {title: ["Multiline", [f"{tag}$"]] for title, tag in charts.items()}
                     for group, charts in LAYOUT.items()
                 }
             )
