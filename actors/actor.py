@@ -43,9 +43,12 @@ class Actor:
             for segment in self._rollout.abandon():
                 self._store.push(segment)
             self._rollout = None
-        self.is_done = orders.stop_actors or self._slot >= orders.fleet_size
+        if orders.stop_actors or self._slot >= orders.fleet_size:
+            self._control.forget_actor(self._slot)
+            self.is_done = True
+            return False
         steps = self._store.pushed_steps()
-        if self.is_done or steps >= orders.step_limit:
+        if steps >= orders.step_limit:
             return False
         with self._busy.working():
             self._rollout = self._rollout or Rollout(

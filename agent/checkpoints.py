@@ -3,6 +3,7 @@
 import json
 import logging
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from .arrays import Array
+from .config import check_resumable, fixed_values
 from .errors import QfleetError
 from .run_folder import FORMAT_VERSION, RunFolder, check_format, write_atomically
 
@@ -35,7 +37,8 @@ def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
         for group, members in checkpoint.groups.items()
         for name, array in members.items()
     }
-    description = json.dumps({"format_version": FORMAT_VERSION, **checkpoint.description})
+    header = {"format_version": FORMAT_VERSION, "settings": fixed_values(folder.read_settings())}
+    description = json.dumps(header | checkpoint.description)
     write_atomically(
         folder.checkpoints / f"{number:06d}.safetensors",
         safetensors.numpy.save(arrays, {"qfleet": description}),
@@ -44,26 +47,30 @@ def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
         path.unlink()
 
 
-def load_checkpoint(folder: RunFolder, only_group: str = "") -> Checkpoint | None:
+def load_checkpoint(folder: RunFolder, groups: Container[str] | None = None) -> Checkpoint | None:
     """The newest checkpoint that can be read, or None if the run has never saved one."""
     paths = folder.checkpoints_newest_first()
     for path in paths:
         try:
-            return _read(path, only_group)
+            checkpoint = _read(path, groups)
         except safetensors.SafetensorError as error:
             logger.warning("%s is damaged (%s)", path, error)
+        else:
+            # Someone may have edited config.toml since.
+            check_resumable(checkpoint.description["settings"], folder.read_settings())
+            return checkpoint
     if paths:
         raise QfleetError(f"every checkpoint in {folder.checkpoints} is damaged")
     return None
 
 
-def _read(path: Path, only_group: str) -> Checkpoint:
+def _read(path: Path, wanted: Container[str] | None) -> Checkpoint:
     groups: dict[str, dict[str, Array]] = defaultdict(dict)
     with safetensors.safe_open(path, "numpy") as file:
         description = json.loads((file.metadata() or {}).get("qfleet", "{}"))
         check_format(description.get("format_version"), path)
         for key in file.keys():  # noqa: SIM118 (it is not a dict)
             group, name = key.split("/", 1)
-            if only_group in ("", group):
+            if wanted is None or group in wanted:
                 groups[group][name] = file.get_tensor(key)
     return Checkpoint(description, groups)

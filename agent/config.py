@@ -34,6 +34,7 @@ FIXED_FOR_A_RUN = (
     "bonus.head",
 )
 _LARGEST_FILE_BYTES = 100_000
+_LEAST_BYTES_PER_STEP = 50
 _LARGEST_COUNT = 10**15
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
@@ -44,7 +45,7 @@ def read_toml(path: Path) -> Values:
     if len(content) > _LARGEST_FILE_BYTES:
         raise QfleetError(f"{path} is over {_LARGEST_FILE_BYTES:,} bytes: not a settings file")
     text = charset_normalizer.from_bytes(
-        content, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
+        content, threshold=1, cp_isolation=["utf_8", "utf_16", "latin_1"]
     ).best()
     if text is None:
         raise QfleetError(f"{path} is not a text file")
@@ -79,6 +80,8 @@ def to_settings(values: Values) -> Settings:
             f"replay.min-steps ({replay.min_steps:,}) is larger than "
             f"replay.capacity ({replay.capacity:,}), so the warm-up would never end"
         )
+    if replay.max_bytes and replay.max_bytes < replay.min_steps * _LEAST_BYTES_PER_STEP:
+        raise QfleetError("replay.max-bytes is too small to hold the warm-up of replay.min-steps")
     if replay.segment_steps < settings.n_steps:
         raise QfleetError(f"replay.segment-steps should be at least n-steps ({settings.n_steps})")
     if replay.capacity < (longest := replay.segment_steps + settings.n_steps):
@@ -93,13 +96,17 @@ def unknown_setting(key: str) -> str:
     return f"unknown setting {key!r}{hint}"
 
 
-def check_resumable(saved: Settings, wanted: Settings) -> None:
-    before, after = to_values(saved), to_values(wanted)
-    for key in FIXED_FOR_A_RUN:
+def fixed_values(settings: Settings) -> Values:
+    return {key: value for key, value in to_values(settings).items() if key in FIXED_FOR_A_RUN}
+
+
+def check_resumable(before: Values, wanted: Settings) -> None:
+    after = to_values(wanted)
+    for key in before:
         if before[key] != after[key]:
             raise QfleetError(
-                f"{key} cannot change from {before[key]} to {after[key]} when a run resumes; "
-                "leave it out, or choose another --run"
+                f"{key} cannot change from {before[key]} to {after[key]} within a run; "
+                "keep it as it was, or choose another --run"
             )
 
 

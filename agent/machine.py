@@ -23,6 +23,10 @@ def memory_bytes() -> int:
     return min([psutil.virtual_memory().total, *limits])
 
 
+def available_bytes() -> int:
+    return min(memory_bytes(), psutil.virtual_memory().available)
+
+
 def replay_byte_limit(settings: Settings) -> int:
     return settings.replay.max_bytes or memory_bytes() // 2
 

@@ -51,7 +51,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     """The policy in a run folder's latest checkpoint."""
     folder = RunFolder(Path(path))
     settings = folder.read_settings()
-    checkpoint = load_checkpoint(folder, only_group="online")
+    checkpoint = load_checkpoint(folder, groups=["online"])
     if checkpoint is None:
         raise QfleetError(f"{folder.path} has no checkpoint yet")
     policy = Policy(settings, checkpoint.description["num_actions"])

@@ -31,6 +31,7 @@ class Status(BaseModel):
     samples_per_second: float = 0.0
     score: float | None = None
     eval_score: float | None = None
+    eval_steps: int | None = None
     bottleneck: Literal["actors", "learner", "none"] = "none"
     learner_busy_share: float = 0.0
     actors_busy_share: float = 0.0
@@ -44,5 +45,5 @@ class Status(BaseModel):
     def at_rest(self, state: State) -> "Status":
         """What stays true once the processes are gone."""
         lasting = {"steps", "updates", "samples", "episodes", "seconds", "score", "eval_score"}
-        lasting |= {"replay_steps", "replay_bytes"}
+        lasting |= {"eval_steps", "replay_steps", "replay_bytes"}
         return Status(state=state, **self.model_dump(include=lasting))

@@ -49,7 +49,7 @@ class Progress:
             console.print(
                 f"{_clock(status)}  {status.state}  {status.steps:,} steps "
                 f"({status.steps_per_second:,.0f}/s)  {status.updates:,} updates  "
-                f"score {_score(status.score)}  eval {_score(status.eval_score)}  "
+                f"score {_score(status.score)}  eval {_evaluation(status)}  "
                 f"actors {status.actors_running}/{status.actors_wanted}"
             )
 
@@ -61,7 +61,8 @@ def status_table(status: Status) -> Table:
         "steps": f"{status.steps:,}" + is_live * f" ({status.steps_per_second:,.0f} a second)",
         "updates": f"{status.updates:,}"
         + is_live * f" ({status.samples_per_second:,.0f} samples a second)",
-        "score": f"{_score(status.score)} in training, {_score(status.eval_score)} in evaluation",
+        "score": f"{_score(status.score)} in recent training games",
+        "evaluation": _evaluation(status),
         "replay": f"{status.replay_steps:,} steps, {status.replay_bytes / 1e6:,.1f} MB",
     }
     if is_live:
@@ -76,6 +77,12 @@ def status_table(status: Status) -> Table:
 
 def _clock(status: Status) -> str:
     return str(timedelta(seconds=round(status.seconds)))
+
+
+def _evaluation(status: Status) -> str:
+    return (
+        f"{_score(status.eval_score)} at step {status.eval_steps:,}" if status.eval_steps else "-"
+    )
 
 
 def _score(score: float | None) -> str:

@@ -42,6 +42,8 @@ def train(options: argparse.Namespace) -> int:
             f"{'Resuming' if launch.is_resume else 'Training'} {settings.env} "
             f"({settings.protocol}) with the {settings.preset} preset on {launch.device}, in {run}"
         )
+        if settings.steps <= settings.replay.min_steps:
+            console.print("steps is within replay.min-steps, the warm-up: nothing will be learned")
         console.print(f"Ctrl-C saves and stops. To resume: {resume}")
 
     supervisor, progress = Supervisor(launch, started_at), Progress()

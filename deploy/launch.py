@@ -6,7 +6,8 @@ from itertools import count
 from pathlib import Path
 
 from ..agent import machine
-from ..agent.config import Values, check_resumable, to_settings, to_values
+from ..agent.checkpoints import load_checkpoint
+from ..agent.config import Values, check_resumable, fixed_values, to_settings, to_values
 from ..agent.errors import QfleetError
 from ..agent.presets import PRESETS, default_actors
 from ..agent.run_folder import RunFolder
@@ -29,6 +30,7 @@ class Launch:
     is_resume: bool
     device: str
     num_actions: int
+    room_for_actors: int
 
     @property
     def actors(self) -> int:
@@ -42,11 +44,6 @@ class Launch:
         """One core is left for the prefetch thread, which shares it on a small machine."""
         return self.settings.learner.threads or max(1, min(4, machine.cores() - self.actors - 1))
 
-    @property
-    def room_for_actors(self) -> int:
-        spare_bytes = machine.memory_bytes() - BASE_BYTES - replay_bytes(self.settings)
-        return max(1, spare_bytes // ACTOR_BYTES)
-
 
 def plan_launch(given: Values, run: Path | None) -> Launch:
     """`given` is what the user wrote, in flags and a file. It beats saved settings and presets."""
@@ -56,16 +53,18 @@ def plan_launch(given: Values, run: Path | None) -> Launch:
     given = _with_game(given, saved)
     base = to_values(saved) if saved else _preset_values(given)
     settings = to_settings(base | given)
-    if saved:
-        check_resumable(saved, settings)
+    if run and saved:
+        _check_resume(RunFolder(run), saved, settings)
     _check_memory(settings)
     find_redis_server()
+    spare_bytes = machine.available_bytes() - BASE_BYTES - replay_bytes(settings)
     return Launch(
         settings=settings,
         folder=RunFolder(run or _new_run_path(settings.env)),
         is_resume=saved is not None,
         device=choose_device(settings.device),
         num_actions=count_actions(settings),
+        room_for_actors=max(1, spare_bytes // ACTOR_BYTES),
     )
 
 
@@ -110,6 +109,14 @@ def _preset_values(given: Values) -> Values:
     if "preset" not in given:
         preset = "quick" if choose_device(chosen.device) == "cpu" else "fleet"
     return PRESETS[preset] | {"preset": preset}
+
+
+def _check_resume(folder: RunFolder, saved: Settings, wanted: Settings) -> None:
+    check_resumable(fixed_values(saved), wanted)
+    checkpoint = load_checkpoint(folder, groups=())
+    steps = checkpoint.description["ingest"]["steps"] if checkpoint else 0
+    if wanted.steps < min(steps, saved.steps):
+        raise QfleetError(f"steps is the run's total, and {folder.path} already has {steps:,}")
 
 
 def _check_memory(settings: Settings) -> None:

@@ -31,7 +31,7 @@ def main(job: LearnerJob) -> None:
 
     torch.set_num_threads(job.threads)
     learner = Learner(job.settings, job.num_actions, RunFolder(job.folder), job.address, job.device)
-    signal.signal(signal.SIGTERM, lambda *_: learner.request_stop())
+    signal.signal(signal.SIGTERM, lambda *_: learner.terminate())
     with learner:
         run_until_done(learner)
 

@@ -31,10 +31,12 @@ _ENVIRONMENT = {
 # Nothing passes through the object store; this is just over the least that Ray accepts.
 _OBJECT_STORE_BYTES = 80 * 2**20
 _LONGEST_FOLDER_BYTES = 40
+# Our actors reserve no CPUs. The count sets only how many workers Ray starts at once.
+_MOST_WORKERS_STARTING = 16
 
 
 @contextlib.contextmanager
-def private_ray(private_folder: Path, processes: int, children: Children) -> Iterator[None]:
+def private_ray(private_folder: Path, children: Children) -> Iterator[None]:
     if len(bytes(private_folder)) > _LONGEST_FOLDER_BYTES:
         raise QfleetError("QFLEET_RUNTIME_DIR is too long a path for Ray's sockets")
     token_file = private_folder / "ray-token"
@@ -46,11 +48,12 @@ def private_ray(private_folder: Path, processes: int, children: Children) -> Ite
     # Ray asks cloud metadata servers where it runs, unless it finds this file in its HOME.
     (private_folder / "ray_bootstrap_config.yaml").write_text("{}")
     home = {"HOME": str(private_folder), "PYTHONUSERBASE": site.getuserbase()}
+    process_group = os.getpgrp()
     # Workers put the current folder on their import path, where the user's files could shadow ours.
     with patch.dict(os.environ, home), contextlib.chdir(private_folder):
         ray.init(
             address="local",
-            num_cpus=min(processes, machine.cores()),
+            num_cpus=min(machine.cores(), _MOST_WORKERS_STARTING),
             num_gpus=0,
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,
@@ -62,6 +65,8 @@ def private_ray(private_folder: Path, processes: int, children: Children) -> Ite
         )
     try:
         private_folder.chmod(0o700)  # Ray has opened it to all, though its parent stayed shut.
+        if os.getpgrp() != process_group:  # On macOS Ray moves us out of Ctrl-C's reach.
+            os.setpgid(0, process_group)
         for pid in _agent_pids():
             children.adopt(pid)
         yield

@@ -40,12 +40,14 @@ class RayFleet:
         return self._learner_is_running()
 
     def stop(self) -> None:
-        """Actors send what they hold, and then the learner takes it in and saves."""
+        """Actors send what they hold, and then the learner takes it in and saves.
+
+        It goes through Redis alone, as a signal to our whole process group has also ended Ray.
+        """
         if self._learner.is_alive:
             self._control.order("stop_actors")
             deadline = time.monotonic() + _SECONDS_FOR_ACTORS_TO_STOP
-            while self._workers.any_actor_running and time.monotonic() < deadline:
-                self._workers.keep([])
+            while self._control.heartbeats() and time.monotonic() < deadline:
                 time.sleep(_POLL_SECONDS / 4)
             self._control.order("stop_learner")
         deadline = time.monotonic() + _SECONDS_FOR_LEARNER_TO_STOP
@@ -79,5 +81,5 @@ def ray_fleet(launch: Launch, run: LiveRun, children: Children, lock: int) -> It
     )
     command = python_module(f"{__package__}.learner_process", job.model_dump_json())
     learner = children.start("learner", command, pass_fds=[lock])
-    with private_ray(run.private_folder, launch.actors + 1, children):
+    with private_ray(run.private_folder, children):
         yield RayFleet(launch, run, learner)

@@ -44,10 +44,6 @@ class RayWorkers:
             lambda: deque(maxlen=_FAILURES_THAT_END_A_RUN)
         )
 
-    @property
-    def any_actor_running(self) -> bool:
-        return any(slot != EVALUATOR_SLOT for slot in self._running)
-
     def keep(self, slots: list[int]) -> None:
         """Start the missing workers. Those no longer wanted finish by themselves, on orders."""
         slot_of_call = {call: slot for slot, (_, call) in self._running.items()}

@@ -97,6 +97,8 @@ class Charts:
             "fleet/actors_busy_share": status.actors_busy_share,
             "fleet/learner_busy_share": status.learner_busy_share,
         }
+        if status.state == "stopping":  # The actors have already left.
+            del scalars["fleet/actors"], scalars["fleet/actors_busy_share"]
         for tag, values in self._since_report.items():
             scalars[tag] = np.median(values) if "median" in tag else fmean(values)
         self._since_report.clear()

@@ -52,6 +52,7 @@ class Learner:
         self._ratio = ReplayRatio(settings, counters.get("samples_owed", 0) if self._is_warm else 0)
         self._samples: int = counters.get("samples", 0)
         self._eval_score: float | None = counters.get("eval_score")
+        self._eval_steps: int | None = counters.get("eval_steps")
         self._saved_serial: int = counters.get("ingest", {}).get("next_serial", 0)
 
         self._rng = np.random.default_rng([settings.seed, _SAMPLING_SEEDS, self.dqn.updates])
@@ -63,7 +64,8 @@ class Learner:
         self._step_rate, self._sample_rate = RateMeter(self.ingest.steps), RateMeter(self._samples)
         self._status_timer, self._chart_timer = Timer(1), Timer(5)
         self._checkpoint_timer = Timer(60 * settings.checkpoint_minutes)
-        self._stop_requested = False
+        self._is_terminated = False
+        self._is_in_tick = False
         self.is_done = False
 
     def __enter__(self) -> Self:
@@ -81,20 +83,23 @@ class Learner:
         traceback: TracebackType | None,
     ) -> None:
         self._batches.close()
-        # Losing Redis leaves the learner's state sound. After any other error it may not be.
-        if error is None or isinstance(error, RedisError):
+        # An error inside a tick may have left the state unsound, unless it was the loss of Redis.
+        if not self._is_in_tick or isinstance(error, RedisError):
             self.save()
         state: State = "failed" if error else "finished" if self._is_finished else "stopped"
+        if self._is_terminated:
+            state = "killed"
         self._write_status(self.status().at_rest(state))
         self._charts.close()
         self.ingest.close()
 
     def tick(self) -> bool:
         """Take in what has arrived and make at most one update. False if there was no work."""
+        self._is_in_tick = True
         orders = self._control.orders()
         with self._busy.working():
             worked = self._take_arrivals()
-            should_stop = self._stop_requested or (orders.stop_learner and not worked)
+            should_stop = self._is_terminated or (orders.stop_learner and not worked)
             self.is_done = self._is_finished or should_stop
             if self._is_warm and self._ratio.allows_update and not self.is_done:
                 self._update()
@@ -105,11 +110,12 @@ class Learner:
             self._report()
         if self._checkpoint_timer.is_due():
             self.save()
+        self._is_in_tick = False
         return worked
 
-    def request_stop(self) -> None:
-        """Safe in a signal handler."""
-        self._stop_requested = True
+    def terminate(self) -> None:
+        """Save and end without waiting for the actors. Safe in a signal handler."""
+        self._is_terminated = True
 
     def status(self) -> Status:
         return Status(
@@ -123,6 +129,7 @@ class Learner:
             samples_per_second=self._sample_rate.per_second(self._samples),
             score=self.ingest.episodes.recent_score,
             eval_score=self._eval_score,
+            eval_steps=self._eval_steps,
             learner_busy_share=self._busy.share(),
             learner_pid=os.getpid(),
             replay_steps=len(self.ingest.index),
@@ -137,6 +144,7 @@ class Learner:
             "samples": self._samples,
             "samples_owed": self._ratio.samples_owed,
             "eval_score": self._eval_score,
+            "eval_steps": self._eval_steps,
             "ingest": ingest_description,
         }
         save_checkpoint(self._folder, Checkpoint(description, self.dqn.get_state() | ingest_groups))
@@ -192,7 +200,7 @@ class Learner:
 
     def _report(self) -> None:
         for evaluation in self._control.take_evaluations():
-            self._eval_score = fmean(evaluation.scores)
+            self._eval_score, self._eval_steps = fmean(evaluation.scores), evaluation.steps
             self._charts.note_evaluation(evaluation)
         status = self.status()
         self._control.publish_status(status)

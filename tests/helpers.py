@@ -105,6 +105,7 @@ class Pipeline:
 
     def kill(self):
         """Lets go of the files without saving."""
+        self.learner._is_in_tick = True
         self.learner.__exit__(SystemExit, SystemExit(), None)
         return self
 

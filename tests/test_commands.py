@@ -15,10 +15,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from qfleet.agent import machine
 from qfleet.agent.checkpoints import load_checkpoint
 from qfleet.agent.run_folder import RunFolder
 from qfleet.cli.main import main
-from qfleet.deploy.launch import Launch
+from qfleet.deploy import launch
 
 from .commands import LIGHT, descendants, still_running, wait_for
 from .helpers import assert_same_arrays
@@ -92,7 +93,12 @@ def test_a_live_run_scales_survives_a_dead_actor_and_stops(qfleet):
 
 def test_each_signal_leaves_no_process_and_the_same_command_carries_on(qfleet):
     steps = updates = 0
-    for number in signal.SIGINT, signal.SIGKILL, signal.SIGTERM:
+    # A terminal's Ctrl-C and `timeout` signal the whole group, which holds Ray's processes too.
+    for send, number in [
+        (os.killpg, signal.SIGINT),
+        (os.kill, signal.SIGKILL),
+        (os.killpg, signal.SIGTERM),
+    ]:
         train = qfleet.start(f"train pong --run run {LIGHT} --games 4")
         first = qfleet.status_when("run", lambda status: status["learner_pid"])
         assert first["steps"] >= steps and first["replay_steps"] >= steps - 100
@@ -102,10 +108,10 @@ def test_each_signal_leaves_no_process_and_the_same_command_carries_on(qfleet):
         )
         steps, updates, processes = seen["steps"], seen["updates"], descendants(train)
 
-        # A terminal sends Ctrl-C to the whole foreground group.
-        (os.killpg if number == signal.SIGINT else os.kill)(train.pid, number)
+        send(train.pid, number)
         assert train.wait(30) == (-number if number == signal.SIGKILL else 128 + number)
         wait_for(lambda processes=processes: not still_running(processes), seconds=15)
+        assert qfleet.status("run")["state"] == ("stopped" if send is os.killpg else "killed")
         assert "Traceback" not in train.stdout.read()
         assert checkpoint("run").description["updates"] >= updates
     assert not any(qfleet.runtime.iterdir())
@@ -136,7 +142,7 @@ def test_sync_gives_the_same_weights_for_the_same_seed(qfleet):
 
 
 def test_more_actors_than_there_is_room_for(qfleet, monkeypatch, capsys):
-    monkeypatch.setattr(Launch, "room_for_actors", 2)
+    monkeypatch.setattr(machine, "available_bytes", lambda: launch.BASE_BYTES + 1200 * 10**6)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     seen = []
     monkeypatch.setattr("qfleet.cli.display.Progress.show", lambda _, status: seen.append(status))

@@ -13,7 +13,7 @@ from qfleet.deploy import supervisor
 from qfleet.deploy.launch import plan_launch
 from qfleet.deploy.live_runs import lock
 
-from .helpers import small_settings
+from .helpers import Pipeline, small_settings
 
 TOML = '# réglages\nenv = "pong"\nn_steps = 3\n\n[replay]\nmin-steps = "2k"\ncapacity = 1e5\n'
 
@@ -64,6 +64,7 @@ def saved_run(qfleet):
         ("train pong --replay.capacity 1e12", "670,000.0 GB"),
         ("train pong --replay.max-bytes 1e15", "replay.max-bytes is too large"),
         ("train pong --replay.capacity 1000", "replay.min-steps"),
+        ("train pong --replay.max-bytes 1M --replay.min-steps 200k", "replay.max-bytes"),
         ("train PongNoFrameskip-v4 --protocol sticky", "classic"),
         ("train pong --config missing.toml", "missing.toml"),
         ("status", "no run is live"),
@@ -126,6 +127,14 @@ def test_a_resume_cannot_change_what_the_stored_data_means(refusal, saved_run, l
     assert f"{key} cannot change" in refusal(f"train {line} --run saved")
 
 
+def test_a_resume_is_checked_against_the_checkpoint(refusal, address):
+    config = Pipeline(small_settings(), Path("run"), address).run_to(300).stop().folder.config
+    assert "already has" in refusal("train --run run --steps 100")
+    config.write_text(config.read_text().replace('"small"', '"nature"'))
+    assert "network.torso cannot change" in refusal("train --run run")
+    assert "network.torso cannot change" in refusal("eval run")
+
+
 def test_without_a_server_the_command_says_how_to_get_one(refusal, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "conda install -c conda-forge redis-server" in refusal("train pong")
@@ -156,7 +165,7 @@ def test_counts_may_be_written_in_several_ways(written):
     assert to_settings({"env": "pong", "steps": written}).steps == 1_000_000
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252", "gbk"])
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
     (tmp_path / "my.toml").write_text(TOML, encoding, newline="\r\n")
     expected = {"env": "pong", "n-steps": 3, "replay.min-steps": "2k", "replay.capacity": 1e5}

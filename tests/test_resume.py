@@ -157,6 +157,14 @@ def test_divergence_reaches_no_priority_actor_or_checkpoint(tmp_path, address):
     assert np.isfinite(pipeline.actors[0]._policy.q_values(random_batch().observations)).all()
 
 
+def test_an_error_outside_the_learner_loses_no_updates(tmp_path, address):
+    pipeline = Pipeline(small_settings(), tmp_path, address).run_to(600)
+    pipeline.learner.__exit__(BrokenPipeError, BrokenPipeError(), None)
+    assert (
+        load_checkpoint(pipeline.folder).description["updates"] == pipeline.learner.dqn.updates > 0
+    )
+
+
 def test_the_loaded_policy_is_the_trained_one(tmp_path, address):
     network = Pipeline(small_settings(), tmp_path, address).run_to(400).stop().learner.dqn.online
     observations, policy = random_batch().observations, load_policy(tmp_path)
