@@ -1,69 +1,88 @@
-"""The acting loop: follow orders, pull weights, play, push segments."""
+"""The acting loop: find its seat, pull weights, play, push segments."""
 
 import itertools
-import os
 import secrets
+from collections import deque
 
-from ..agent.meters import BusyMeter, Timer
 from ..agent.policy import Policy
 from ..agent.settings import Settings
 from ..replay.connection import Address
-from ..replay.control import Control, Heartbeat
-from ..replay.segment import SegmentId
+from ..replay.control import Control, Seat
+from ..replay.segment import Segment, SegmentId
 from ..replay.store import SegmentStore
 from ..replay.weights import WeightsChannel
+from .pulse import Pulse
 from .rollout import Rollout
 
 STEPS_PER_TICK = 64
+# What an actor holds is lost if it dies, so a slow game's segment is sent before it is full.
+HOLD_SECONDS = 5.0
+_SECONDS_TO_LOAD_A_GAME = 0.5
 
 
 class Actor:
-    def __init__(self, settings: Settings, num_actions: int, address: Address, slot: int) -> None:
+    """A tick may fail at any call to Redis. The next one carries on, with nothing lost."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        num_actions: int,
+        address: Address,
+        name: str,
+        hold_seconds: float = HOLD_SECONDS,
+    ) -> None:
         self._settings = settings
-        self._slot = slot
+        self._name = name
+        self._hold_seconds = hold_seconds
         self._store = SegmentStore(address)
         self._weights = WeightsChannel(address)
         self._control = Control(address)
+        self._pulse = Pulse(self._control, name)
         self._policy = Policy(settings, num_actions)
         self._has_weights = False
         incarnation = secrets.randbits(64)
         self._ids = (SegmentId(incarnation, sequence) for sequence in itertools.count())
         self._rollout: Rollout | None = None
-        self._busy = BusyMeter()
-        self._heartbeat_timer = Timer(period_seconds=1)
+        self._unsent: deque[Segment] = deque()
         self.is_done = False
-        self._beat()
 
     def tick(self) -> bool:
         """Play a few steps. False means that there was nothing to do."""
-        if self._heartbeat_timer.is_due():
-            self._beat()
-        orders = self._control.orders()
-        if self._rollout and (orders.stop_actors or orders.fleet_size != self._rollout.fleet_size):
-            for segment in self._rollout.abandon():
-                self._store.push(segment)
+        seat = self._control.seat(self._name)
+        if self._rollout and self._rollout.seat != seat:
+            self._unsent += self._rollout.abandon()
             self._rollout = None
-        if orders.stop_actors or self._slot >= orders.fleet_size:
-            self._control.forget_actor(self._slot)
+        if self._rollout:
+            self._unsent += self._rollout.cut_overdue(self._hold_seconds)
+        self._send()
+        if seat is None:
+            self._control.forget(self._name)
             self.is_done = True
             return False
-        steps = self._store.pushed_steps()
-        if steps >= orders.step_limit:
+        self._pulse.beat(seat.slot)
+        steps, limit = self._store.progress()
+        if steps >= limit:
             return False
-        with self._busy.working():
-            self._rollout = self._rollout or Rollout(
-                self._settings, self._slot, orders.fleet_size, steps, self._ids
-            )
-            self._play(self._rollout, steps)
+        with self._pulse.busy.working():
+            self._play(self._rollout or self._start_games(seat, steps), steps)
+            self._send()
         return True
+
+    def _start_games(self, seat: Seat, steps: int) -> Rollout:
+        games = self._settings.games / seat.fleet_size
+        self._pulse.beat(seat.slot, extra_seconds=games * _SECONDS_TO_LOAD_A_GAME)
+        self._rollout = Rollout(self._settings, seat, steps, self._ids)
+        return self._rollout
 
     def _play(self, rollout: Rollout, steps: int) -> None:
         if weights := self._weights.pull():
             self._policy.load_weights(weights.safetensors)
             self._has_weights = True
         for _ in range(0, STEPS_PER_TICK, len(rollout.places)):
-            for segment in rollout.step(self._policy if self._has_weights else None, steps):
-                self._store.push(segment)
+            self._unsent += rollout.step(self._policy if self._has_weights else None, steps)
+            self._pulse.steps_played += len(rollout.places)
 
-    def _beat(self) -> None:
-        self._control.beat(self._slot, Heartbeat(pid=os.getpid(), busy_share=self._busy.share()))
+    def _send(self) -> None:
+        while self._unsent:
+            self._store.push(self._unsent[0])
+            self._unsent.popleft()

@@ -11,8 +11,9 @@ from ..envs.registry import make_games
 from ..replay.connection import Address
 from ..replay.control import Control, Evaluation
 from ..replay.store import SegmentStore
-from ..replay.weights import WeightsChannel
+from ..replay.weights import Weights, WeightsChannel
 from .exploration import epsilon_greedy
+from .pulse import Pulse
 
 _GAMES_AT_ONCE = 16
 _STEPS_PER_TICK = 8
@@ -66,42 +67,37 @@ class Match:
 class Evaluator:
     """During training, plays a match with the first weights and then every so many steps."""
 
-    def __init__(self, settings: Settings, num_actions: int, address: Address) -> None:
+    def __init__(self, settings: Settings, num_actions: int, address: Address, name: str) -> None:
         self._settings = settings.eval
         self._store = SegmentStore(address)
         self._weights = WeightsChannel(address)
         self._control = Control(address)
+        self._pulse = Pulse(self._control, name)
         self._policy = Policy(settings, num_actions)
-        self._match: Match | None = None
-        self._match_at_steps = 0
+        self._playing: tuple[Match, Weights] | None = None
         self._due_at_steps = 0
         self.is_done = False
 
     def tick(self) -> bool:
         """Play a few steps. False means that there was nothing to do."""
-        self.is_done = self._control.orders().stop_actors
-        if self.is_done:
+        self._pulse.beat()
+        self._playing = self._playing or self._start_match_if_due()
+        if self._playing is None:
             return False
-        self._match = self._match or self._start_match_if_due()
-        if self._match is None:
-            return False
+        match, weights = self._playing
         for _ in range(_STEPS_PER_TICK):
-            self._match.step()
-            if self._match.is_over:
-                self._report(self._match)
-                self._match = None
+            if match.is_over:
+                self._control.send_evaluation(Evaluation(scores=match.scores, **weights._asdict()))
+                self._playing = None
                 break
+            match.step()
         return True
 
-    def _start_match_if_due(self) -> Match | None:
-        steps = self._store.pushed_steps()
+    def _start_match_if_due(self) -> tuple[Match, Weights] | None:
+        steps = self._store.progress().steps
         if steps < self._due_at_steps or not (weights := self._weights.pull()):
             return None
         self._policy.load_weights(weights.safetensors)
-        self._match_at_steps = weights.steps
         every_steps = self._settings.every_steps
         self._due_at_steps = (steps // every_steps + 1) * every_steps
-        return Match(self._policy, self._settings.episodes, seed=steps)
-
-    def _report(self, match: Match) -> None:
-        self._control.send_evaluation(Evaluation(steps=self._match_at_steps, scores=match.scores))
+        return Match(self._policy, self._settings.episodes, seed=steps), weights

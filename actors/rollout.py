@@ -9,6 +9,7 @@ from ..agent.schedules import epsilons
 from ..agent.settings import Settings
 from ..envs.registry import make_games
 from ..replay.builder import SegmentBuilder, Source
+from ..replay.control import Seat
 from ..replay.segment import Ending, Segment, SegmentId
 from .exploration import blend_heads, epsilon_greedy, novelty_weights, share_of_games
 
@@ -17,10 +18,11 @@ _GAME_SEEDS, _ACTION_SEEDS = 0, 1
 
 class Rollout:
     def __init__(
-        self, settings: Settings, slot: int, fleet_size: int, steps: int, ids: Iterator[SegmentId]
+        self, settings: Settings, seat: Seat, steps: int, ids: Iterator[SegmentId]
     ) -> None:
         self._settings = settings
-        self.fleet_size = fleet_size
+        self.seat = seat
+        slot, fleet_size = seat
         self._fleet_games = max(settings.games, fleet_size)
         self.places = share_of_games(slot, fleet_size, self._fleet_games)
         # The step count makes a restarted or rescaled fleet play new games.
@@ -63,6 +65,10 @@ class Rollout:
             if ending != Ending.CONTINUES:
                 builder.begin_episode(games.observations[i])
         return segments
+
+    def cut_overdue(self, hold_seconds: float) -> list[Segment]:
+        segments = (builder.cut_overdue(hold_seconds) for builder in self._builders)
+        return [segment for segment in segments if segment]
 
     def abandon(self) -> list[Segment]:
         return [segment for builder in self._builders if (segment := builder.abandon())]

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import math
+import zlib
 from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass
@@ -11,13 +13,16 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
+import zstandard
 
 from .arrays import Array
 from .config import check_resumable, fixed_values
-from .errors import QfleetError
+from .errors import Damaged, QfleetError
 from .run_folder import FORMAT_VERSION, RunFolder, check_format, write_atomically
 
 KEPT = 2
+# The count model is mostly zeros, and in a busy game would outweigh all the rest.
+_PACKED_GROUP = "counts"
 
 logger = logging.getLogger(__name__)
 
@@ -29,20 +34,9 @@ class Checkpoint:
 
 
 def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
-    folder.checkpoints.mkdir(exist_ok=True)
     earlier = folder.checkpoints_newest_first()
     number = int(earlier[0].stem) + 1 if earlier else 0
-    arrays = {
-        f"{group}/{name}": np.require(array, requirements="C")
-        for group, members in checkpoint.groups.items()
-        for name, array in members.items()
-    }
-    header = {"format_version": FORMAT_VERSION, "settings": fixed_values(folder.read_settings())}
-    description = json.dumps(header | checkpoint.description)
-    write_atomically(
-        folder.checkpoints / f"{number:06d}.safetensors",
-        safetensors.numpy.save(arrays, {"qfleet": description}),
-    )
+    _write(folder, folder.checkpoints / f"{number:06d}.safetensors", checkpoint)
     for path in earlier[KEPT - 1 :]:
         path.unlink()
 
@@ -52,25 +46,77 @@ def load_checkpoint(folder: RunFolder, groups: Container[str] | None = None) -> 
     paths = folder.checkpoints_newest_first()
     for path in paths:
         try:
-            checkpoint = _read(path, groups)
-        except safetensors.SafetensorError as error:
-            logger.warning("%s is damaged (%s)", path, error)
-        else:
-            # Someone may have edited config.toml since.
-            check_resumable(checkpoint.description["settings"], folder.read_settings())
-            return checkpoint
+            return _read(folder, path, groups)
+        except Damaged as error:
+            logger.warning("%s; trying the one before", error)
     if paths:
         raise QfleetError(f"every checkpoint in {folder.checkpoints} is damaged")
     return None
 
 
-def _read(path: Path, wanted: Container[str] | None) -> Checkpoint:
+def save_best(folder: RunFolder, checkpoint: Checkpoint) -> None:
+    _write(folder, folder.best_policy, checkpoint)
+
+
+def load_best(folder: RunFolder) -> Checkpoint | None:
+    return _read(folder, folder.best_policy, None) if folder.best_policy.exists() else None
+
+
+def best_score(folder: RunFolder) -> float:
+    try:
+        best = load_best(folder)
+    except Damaged as error:
+        logger.warning("%s; the next evaluation replaces it", error)
+        best = None
+    return float(best.description["score"]) if best else -math.inf
+
+
+def _write(folder: RunFolder, path: Path, checkpoint: Checkpoint) -> None:
+    groups = dict(checkpoint.groups)
+    if _PACKED_GROUP in groups:
+        packed = zstandard.compress(safetensors.numpy.save(groups[_PACKED_GROUP]), level=1)
+        groups[_PACKED_GROUP] = {"zstd": np.frombuffer(packed, np.uint8)}
+    arrays = {
+        f"{group}/{name}": np.require(array, requirements="C")
+        for group, members in groups.items()
+        for name, array in members.items()
+    }
+    header = {
+        "format_version": FORMAT_VERSION,
+        "settings": fixed_values(folder.read_settings()),
+        "crc32": {key: zlib.crc32(array.data) for key, array in arrays.items()},
+    }
+    description = json.dumps(checkpoint.description | header)
+    metadata = {"qfleet": description, "crc32": str(zlib.crc32(description.encode()))}
+    folder.checkpoints.mkdir(exist_ok=True)
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def _read(folder: RunFolder, path: Path, wanted: Container[str] | None) -> Checkpoint:
     groups: dict[str, dict[str, Array]] = defaultdict(dict)
-    with safetensors.safe_open(path, "numpy") as file:
-        description = json.loads((file.metadata() or {}).get("qfleet", "{}"))
-        check_format(description.get("format_version"), path)
-        for key in file.keys():  # noqa: SIM118 (it is not a dict)
-            group, name = key.split("/", 1)
-            if wanted is None or group in wanted:
-                groups[group][name] = file.get_tensor(key)
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            description = _description(file.metadata() or {}, path)
+            for key, checksum in description["crc32"].items():
+                group, name = key.split("/", 1)
+                if wanted is None or group in wanted:
+                    groups[group][name] = file.get_tensor(key)
+                    if zlib.crc32(groups[group][name].data) != checksum:
+                        raise Damaged(path, f"{key} has a wrong checksum")
+    except safetensors.SafetensorError as error:
+        raise Damaged(path, error) from None
+    if _PACKED_GROUP in groups:
+        unpacked = zstandard.decompress(groups[_PACKED_GROUP]["zstd"].data)
+        groups[_PACKED_GROUP] = safetensors.numpy.load(unpacked)
+    # Someone may have edited config.toml since.
+    check_resumable(description["settings"], folder.read_settings())
     return Checkpoint(description, groups)
+
+
+def _description(metadata: dict[str, str], path: Path) -> dict[str, Any]:
+    text = metadata.get("qfleet", "")
+    if metadata.get("crc32") != str(zlib.crc32(text.encode())):
+        raise Damaged(path, "its description has a wrong checksum")
+    description: dict[str, Any] = json.loads(text)
+    check_format(description.get("format_version"), path)
+    return description

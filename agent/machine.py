@@ -27,8 +27,8 @@ def available_bytes() -> int:
     return min(memory_bytes(), psutil.virtual_memory().available)
 
 
-def replay_byte_limit(settings: Settings) -> int:
-    return settings.replay.max_bytes or memory_bytes() // 2
+def replay_byte_limit(settings: Settings, redis_limit_bytes: int | None) -> int:
+    return settings.replay.max_bytes or (redis_limit_bytes or memory_bytes()) // 2
 
 
 def _cgroup_limits(name: str) -> list[list[str]]:

@@ -41,13 +41,13 @@ class BusyMeter:
 
 
 class Timer:
-    def __init__(self, period_seconds: float) -> None:
-        self._period_seconds = period_seconds
-        self._last = time.monotonic()
+    def __init__(self, period_seconds: float, starts_due: bool = False) -> None:
+        self.period_seconds = period_seconds
+        self._last = time.monotonic() - period_seconds * starts_due
 
     def is_due(self) -> bool:
         """True once a period."""
-        if (now := time.monotonic()) - self._last < self._period_seconds:
+        if (now := time.monotonic()) - self._last < self.period_seconds:
             return False
         self._last = now
         return True

@@ -8,7 +8,7 @@ import safetensors.numpy
 import torch
 
 from .arrays import OBSERVATION_SHAPE, Array
-from .checkpoints import load_checkpoint
+from .checkpoints import load_best, load_checkpoint
 from .errors import QfleetError
 from .networks import SCORE, QNetwork
 from .run_folder import RunFolder
@@ -47,13 +47,13 @@ class Policy:
         self.network.set_state(safetensors.numpy.load(encoded))
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """The policy in a run folder's latest checkpoint."""
+def load_policy(path: str | os.PathLike[str], best: bool = False) -> Policy:
+    """A run's latest policy, or the one that did best in the evaluations during training."""
     folder = RunFolder(Path(path))
     settings = folder.read_settings()
-    checkpoint = load_checkpoint(folder, groups=["online"])
+    checkpoint = load_best(folder) if best else load_checkpoint(folder, groups=["online"])
     if checkpoint is None:
-        raise QfleetError(f"{folder.path} has no checkpoint yet")
+        raise QfleetError(f"{folder.path} has no {'evaluation' if best else 'checkpoint'} yet")
     policy = Policy(settings, checkpoint.description["num_actions"])
     policy.network.set_state(checkpoint.groups["online"])
     return policy

@@ -41,6 +41,10 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    @property
+    def best_policy(self) -> Path:
+        return self.checkpoints / "best.safetensors"
+
     def checkpoints_newest_first(self) -> list[Path]:
         return sorted(self.checkpoints.glob("[0-9]" * 6 + ".safetensors"), reverse=True)
 
@@ -82,8 +86,11 @@ def write_atomically(path: Path, content: bytes) -> None:
     """Leave either the old file or the whole new one, whenever the process dies."""
     partial = path.with_name(path.name + _PARTIAL_SUFFIX)
     partial.unlink(missing_ok=True)
-    with partial.open("xb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -75,7 +75,9 @@ class ReplaySettings:
     capacity: int = setting(300_000, "Most steps kept; the oldest go first.", ge=1)
     min_steps: int = setting(5_000, "Warm-up: steps of random play before the first update.", ge=1)
     max_bytes: int | None = setting(
-        None, "Most bytes kept in Redis. Unless given, half of the machine's memory.", ge=10**6
+        None,
+        "Most bytes kept in Redis. Unless given, half of its maxmemory or of the machine's memory.",
+        ge=10**6,
     )
     ratio: float = setting(
         4.0,
@@ -144,8 +146,8 @@ class Settings:
     )
     actors: int | None = setting(
         None,
-        "Actor processes. Unless given, the preset picks from the number of cores.",
-        ge=1,
+        "Actor processes; with --listen, those on this machine. Unless given, the preset picks.",
+        ge=0,
         le=MAX_ACTORS,
     )
     seed: int = setting(0, "Seeds the network, the games and the sampling.", ge=0)
@@ -164,7 +166,7 @@ class Settings:
     )
     gamma: float = setting(0.99, "The discount.", ge=0, le=1)
     n_steps: int = setting(5, "Rewards summed before the target bootstraps.", ge=1, le=100)
-    checkpoint_minutes: float = setting(5.0, "Time between checkpoints.", gt=0)
+    checkpoint_minutes: float = setting(5.0, "Longest time between checkpoints.", gt=0)
     epsilon: EpsilonSettings = EpsilonSettings()
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()

@@ -2,14 +2,16 @@
 
 from typing import Literal, TypeAlias
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from .run_folder import FORMAT_VERSION
+from .errors import QfleetError
+from .run_folder import FORMAT_VERSION, RunFolder, check_format, write_atomically
 
 State: TypeAlias = Literal[
     "starting",
     "warming up",
     "training",
+    "waiting",
     "paused",
     "stopping",
     "stopped",
@@ -32,18 +34,36 @@ class Status(BaseModel):
     score: float | None = None
     eval_score: float | None = None
     eval_steps: int | None = None
-    bottleneck: Literal["actors", "learner", "none"] = "none"
+    bottleneck: Literal["actors", "learner", "redis", "none"] = "none"
     learner_busy_share: float = 0.0
     actors_busy_share: float = 0.0
     actors_wanted: int = 0
     actors_running: int = 0
     actor_pids: list[int] = []
+    actor_hosts: list[str] = []
     learner_pid: int | None = None
     replay_steps: int = 0
     replay_bytes: int = 0
+    replay_is_at_byte_limit: bool = False
 
     def at_rest(self, state: State) -> "Status":
         """What stays true once the processes are gone."""
         lasting = {"steps", "updates", "samples", "episodes", "seconds", "score", "eval_score"}
-        lasting |= {"eval_steps", "replay_steps", "replay_bytes"}
+        lasting |= {"eval_steps", "replay_steps", "replay_bytes", "replay_is_at_byte_limit"}
         return Status(state=state, **self.model_dump(include=lasting))
+
+
+def write_status(folder: RunFolder, status: Status) -> None:
+    write_atomically(folder.status, status.model_dump_json(indent=2).encode())
+
+
+def saved_status(folder: RunFolder) -> Status:
+    """The status of a run that is not live. It says "killed" until a clean end."""
+    if not folder.status.exists():
+        return Status(state="killed")
+    try:
+        status = Status.model_validate_json(folder.status.read_bytes())
+    except ValidationError:
+        raise QfleetError(f"{folder.status} is damaged; resuming the run rewrites it") from None
+    check_format(status.format_version, folder.status)
+    return status

@@ -2,24 +2,23 @@
 
 import argparse
 import itertools
-import tempfile
 import time
-from pathlib import Path
+from contextlib import closing
 
 from qfleet.actors.rollout import Rollout
 from qfleet.agent.arrays import STACK_FRAMES
 from qfleet.agent.settings import Settings
-from qfleet.deploy.processes import Children
-from qfleet.deploy.servers import start_redis
+from qfleet.deploy.locks import private_folder
+from qfleet.deploy.servers import own_redis_address, start_redis, wait_for_redis
 from qfleet.learner.counts import CTS, to_symbols
-from qfleet.replay.connection import Address
+from qfleet.replay.control import Seat
 from qfleet.replay.segment import Segment, SegmentId
 from qfleet.replay.store import SegmentStore
 
 
 def random_play(game: str, steps: int) -> list[Segment]:
     settings = Settings(env=game)
-    rollout = Rollout(settings, 0, 1, 0, (SegmentId(2**63, i) for i in itertools.count()))
+    rollout = Rollout(settings, Seat(0, 1), 0, (SegmentId(2**63, i) for i in itertools.count()))
     return [segment for _ in range(steps // settings.games) for segment in rollout.step(None, 0)]
 
 
@@ -35,16 +34,18 @@ def cts_frames_per_second(segments: list[Segment]) -> float:
 
 def redis_bytes_per_step(segments: list[Segment]) -> float:
     """The growth of a new server's `used_memory`, so keys and the allocator's rounding count."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, Children(Path(folder)) as children:
-        address = Address(f"{folder}/redis.sock")
-        start_redis(children, address)
+    with (
+        private_folder() as folder,
+        closing(start_redis(folder, address := own_redis_address(folder))) as server,
+    ):
+        wait_for_redis(server, address)
         client, store = address.connect(), SegmentStore(address)
         before = client.info("memory")["used_memory"]
         for segment in segments:
             store.push(segment)
-            for receipt in store.arrivals(1):
-                store.acknowledge(receipt)
-        return (client.info("memory")["used_memory"] - before) / store.pushed_steps()
+            store.acknowledge(store.deliveries()[0], run_steps=0)
+        steps = sum(segment.new_steps for segment in segments)
+        return (client.info("memory")["used_memory"] - before) / steps
 
 
 def main() -> None:

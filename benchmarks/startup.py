@@ -19,7 +19,7 @@ def seconds_to_first_update() -> float:
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as train:
             while train.poll() is None:
                 run = find_live_run(RunFolder(Path(folder)))
-                if run and run.control().status().updates:
+                if run and run.status().updates:
                     seconds = time.monotonic() - start
                     train.terminate()
                     return seconds

@@ -16,7 +16,9 @@ console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 _ADVICE = {
     "actors": "actors (more of them would help, if there are cores to spare)",
     "learner": "learner (more actors would not help)",
+    "redis": "Redis (it does not answer; all wait for it)",
 }
+_AT_BYTE_LIMIT = " (cut short by replay.max-bytes)"
 
 
 class ConsoleHandler(logging.Handler):
@@ -51,6 +53,8 @@ class Progress:
                 f"({status.steps_per_second:,.0f}/s)  {status.updates:,} updates  "
                 f"score {_score(status.score)}  eval {_evaluation(status)}  "
                 f"actors {status.actors_running}/{status.actors_wanted}"
+                + status.replay_is_at_byte_limit
+                * f"  replay {status.replay_steps:,}{_AT_BYTE_LIMIT}"
             )
 
 
@@ -63,11 +67,14 @@ def status_table(status: Status) -> Table:
         + is_live * f" ({status.samples_per_second:,.0f} samples a second)",
         "score": f"{_score(status.score)} in recent training games",
         "evaluation": _evaluation(status),
-        "replay": f"{status.replay_steps:,} steps, {status.replay_bytes / 1e6:,.1f} MB",
+        "replay": f"{status.replay_steps:,} steps, {status.replay_bytes / 1e6:,.1f} MB"
+        + status.replay_is_at_byte_limit * _AT_BYTE_LIMIT,
     }
     if is_live:
         rows["actors"] = f"{status.actors_running} running, {status.actors_wanted} wanted"
         rows["bottleneck"] = _ADVICE[status.bottleneck]
+        if status.bottleneck == "learner" and status.learner_pid is None:
+            rows["bottleneck"] = "learner (it is starting, or paused)"
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
     for row in rows.items():

@@ -25,6 +25,9 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument(
         "--seed", type=whole_number(0, 10**15), default=0, metavar="S", help="picks the games [0]"
     )
+    parser.add_argument(
+        "--best", action="store_true", help="use the policy that did best during training instead"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(command=evaluate)
 
@@ -37,7 +40,7 @@ def evaluate(options: argparse.Namespace) -> int:
     from ..agent.policy import load_policy
 
     torch.set_num_threads(1)
-    match = Match(load_policy(options.run), options.episodes, options.seed)
+    match = Match(load_policy(options.run, options.best), options.episodes, options.seed)
     is_watched = console.is_interactive and not options.json
     with Progress(console=console, transient=True, disable=not is_watched) as progress:
         games = progress.add_task("Playing", total=options.episodes)

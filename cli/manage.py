@@ -1,13 +1,16 @@
 """`qfleet status`, `scale` and `stop`"""
 
 import argparse
+import os
 import time
 from pathlib import Path
 
 from ..agent.errors import QfleetError
 from ..agent.run_folder import RunFolder
 from ..agent.settings import MAX_ACTORS
-from ..deploy.live_runs import LiveRun, find_live_run, is_in_use, saved_status
+from ..agent.status import saved_status
+from ..deploy.live_runs import LiveRun, find_live_run
+from ..deploy.locks import is_locked
 from .arguments import Commands, whole_number
 from .display import console, status_table
 
@@ -20,13 +23,17 @@ def add_commands(commands: Commands) -> None:
     status_parser.add_argument("--json", action="store_true", help="print JSON")
     scale_parser = commands.add_parser("scale", help="change the number of actors of a live run")
     scale_parser.add_argument(
-        "actors", type=whole_number(0, MAX_ACTORS), metavar="N", help="0 pauses the run"
+        "actors",
+        type=lambda text: None if text == "auto" else whole_number(0, MAX_ACTORS)(text),
+        metavar="N",
+        help="in a cluster, a cap on the slots used; auto undoes it, and 0 pauses the run",
     )
     stop_parser = commands.add_parser("stop", help="save a live run and stop it")
     for parser, command in (status_parser, status), (scale_parser, scale), (stop_parser, stop):
         parser.add_argument(
             "--run",
             type=lambda path: RunFolder(Path(path)),
+            default=os.environ.get("QFLEET_RUN") or None,
             metavar="DIR",
             help="the run folder; not needed when one run is live",
         )
@@ -35,7 +42,7 @@ def add_commands(commands: Commands) -> None:
 
 def status(options: argparse.Namespace) -> int:
     run = _find(options.run)
-    found = run.control().status() if run else saved_status(options.run)
+    found = run.status() if run else saved_status(options.run)
     if options.json:
         print(found.model_dump_json(indent=2))
     else:
@@ -45,17 +52,18 @@ def status(options: argparse.Namespace) -> int:
 
 def scale(options: argparse.Namespace) -> int:
     run = _find_live(options.run)
-    run.control().order("actors_wanted", options.actors)
-    console.print(f"Actors wanted in {run.folder.path}: {options.actors}")
+    run.scale(options.actors)
+    wanted = "one for every slot" if run.actors_wanted() is None else run.actors_wanted()
+    console.print(f"Actors wanted in {run.folder.path}: {wanted}")
     return 0
 
 
 def stop(options: argparse.Namespace) -> int:
     run = _find_live(options.run)
     folder = run.folder
-    run.control().order("stop_requested")
+    run.request_stop()
     deadline = time.monotonic() + _SECONDS_TO_STOP
-    while is_in_use(folder):
+    while is_locked(folder.path):
         if time.monotonic() > deadline:
             raise QfleetError(f"{folder.path} was told to stop, but is still running")
         time.sleep(0.1)
@@ -65,12 +73,12 @@ def stop(options: argparse.Namespace) -> int:
 
 def _find(folder: RunFolder | None) -> LiveRun | None:
     """The live run, or None for a run at rest."""
-    # A run holds its folder a moment before its Redis answers, and a moment after.
+    # A run holds its folder a moment before it is listed as live, and a moment after.
     deadline = time.monotonic() + _SECONDS_TO_COME_UP
     while not (run := find_live_run(folder)):
         if folder is None:
             raise QfleetError("no run is live; name a run folder with --run")
-        if not is_in_use(folder):
+        if not is_locked(folder.path):
             folder.read_settings()
             return None
         if time.monotonic() > deadline:

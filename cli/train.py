@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 
 from ..agent.run_folder import read_config_file
+from ..agent.status import saved_status
+from ..deploy.credentials import secret_file
 from .arguments import Commands, add_setting_flags, given_settings
 from .display import Progress, console, status_table
 
@@ -21,6 +23,12 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("env", nargs="?", metavar="ENV", help="a game, such as pong or ALE/Pong-v5")
     parser.add_argument("--run", type=Path, metavar="DIR", help="the run folder, new or to resume")
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings, by flag name")
+    cluster = parser.add_argument_group("other machines (not saved with the run)")
+    cluster.add_argument(
+        "--listen", metavar="HOST[:PORT]", help="let machines join at this address of this one"
+    )
+    cluster.add_argument("--redis", metavar="URL", help="use your own Redis: redis://HOST:PORT")
+    cluster.add_argument("--ray", metavar="ADDRESS", help="use your own Ray: HOST:PORT or auto")
     add_setting_flags(parser)
     parser.set_defaults(command=train)
 
@@ -28,14 +36,16 @@ def add_commands(commands: Commands) -> None:
 def train(options: argparse.Namespace) -> int:
     started_at = time.monotonic()
     from ..deploy.launch import plan_launch
-    from ..deploy.live_runs import saved_status
+    from ..deploy.network import plan_network
     from ..deploy.supervisor import Supervisor
 
     from_file = read_config_file(options.config) if options.config else {}
-    launch = plan_launch(from_file | given_settings(options), options.run)
+    places = {name: getattr(options, name) for name in ("listen", "redis", "ray")}
+    launch = plan_launch(from_file | given_settings(options), options.run, plan_network(**places))
     settings, run = launch.settings, shlex.quote(str(launch.folder.path))
     program = os.environ.get("QFLEET_PROGRAM", "qfleet")
     resume = f"{program} train {settings.env} --run {run}"
+    resume += "".join(f" --{name} {shlex.quote(place)}" for name, place in places.items() if place)
 
     def announce() -> None:
         console.print(
@@ -45,10 +55,13 @@ def train(options: argparse.Namespace) -> int:
         if settings.steps <= settings.replay.min_steps:
             console.print("steps is within replay.min-steps, the warm-up: nothing will be learned")
         console.print(f"Ctrl-C saves and stops. To resume: {resume}")
+        if door := launch.network.listen:
+            source = "QFLEET_SECRET" if os.environ.get("QFLEET_SECRET") else secret_file()
+            console.print(f"To add a machine, copy {source} to it and run: {program} join {door}")
 
     supervisor, progress = Supervisor(launch, started_at), Progress()
     try:
-        supervisor.run(announce, progress.show)
+        exit_code = supervisor.run(announce, progress.show)
     finally:
         progress.live.stop()
     status = saved_status(launch.folder)
@@ -58,4 +71,4 @@ def train(options: argparse.Namespace) -> int:
     else:
         console.print(f"To resume:   {resume}")
     console.print(f"To evaluate: {program} eval {run}")
-    return 128 + supervisor.stop_signal if supervisor.stop_signal else 0
+    return exit_code

@@ -1,7 +1,6 @@
 """Works out what `train` will run, and refuses what cannot work before anything starts."""
 
 import time
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
@@ -13,6 +12,8 @@ from ..agent.presets import PRESETS, default_actors
 from ..agent.run_folder import RunFolder
 from ..agent.settings import Settings
 from ..envs.registry import count_actions, resolve
+from ..replay.shared_server import check_server
+from .job import Launch, Network
 from .servers import find_redis_server
 
 # Most games need less; `benchmarks/ingest.py` measures it.
@@ -23,29 +24,7 @@ ACTOR_BYTES = 400 * 10**6
 BASE_BYTES = 1500 * 10**6
 
 
-@dataclass(frozen=True)
-class Launch:
-    settings: Settings
-    folder: RunFolder
-    is_resume: bool
-    device: str
-    num_actions: int
-    room_for_actors: int
-
-    @property
-    def actors(self) -> int:
-        """How many to start with. One process gains nothing from more than one."""
-        settings = self.settings
-        default = 1 if settings.sync else default_actors(settings.preset, machine.cores())
-        return settings.actors or default
-
-    @property
-    def learner_threads(self) -> int:
-        """One core is left for the prefetch thread, which shares it on a small machine."""
-        return self.settings.learner.threads or max(1, min(4, machine.cores() - self.actors - 1))
-
-
-def plan_launch(given: Values, run: Path | None) -> Launch:
+def plan_launch(given: Values, run: Path | None, network: Network) -> Launch:
     """`given` is what the user wrote, in flags and a file. It beats saved settings and presets."""
     saved = None
     if run is not None and not RunFolder(run).is_unused():
@@ -56,14 +35,26 @@ def plan_launch(given: Values, run: Path | None) -> Launch:
     if run and saved:
         _check_resume(RunFolder(run), saved, settings)
     _check_memory(settings)
-    find_redis_server()
+    if settings.sync and network.is_cluster:
+        raise QfleetError("--sync runs in one process, so it takes neither --listen nor --ray")
+    if network.redis:
+        check_server(network.redis, replay_bytes(settings))
+    else:
+        find_redis_server()
+    device, num_actions = choose_device(settings.device), count_actions(settings)
+    actors = _count_actors(settings, network, is_given="actors" in given)
+    # One core is left for the prefetch thread, which shares it on a small machine.
+    spare_cores = machine.cores() - actors - 1
     spare_bytes = machine.available_bytes() - BASE_BYTES - replay_bytes(settings)
     return Launch(
         settings=settings,
         folder=RunFolder(run or _new_run_path(settings.env)),
+        network=network,
         is_resume=saved is not None,
-        device=choose_device(settings.device),
-        num_actions=count_actions(settings),
+        device=device,
+        num_actions=num_actions,
+        learner_threads=settings.learner.threads or max(1, min(4, spare_cores)),
+        actors=actors,
         room_for_actors=max(1, spare_bytes // ACTOR_BYTES),
     )
 
@@ -86,6 +77,16 @@ def replay_bytes(settings: Settings) -> int:
     replay = settings.replay
     in_redis = replay.capacity * REDIS_BYTES_PER_STEP
     return min(in_redis, replay.max_bytes or in_redis) + replay.capacity * INDEX_BYTES_PER_STEP
+
+
+def _count_actors(settings: Settings, network: Network, is_given: bool) -> int:
+    if settings.actors == 0 and network.listen:
+        return 0
+    if settings.actors == 0 and is_given:
+        raise QfleetError("actors = 0 needs --listen, so that other machines can play")
+    # One process gains nothing from more than one.
+    default = 1 if settings.sync else default_actors(settings.preset, machine.cores())
+    return settings.actors or default
 
 
 def _with_game(given: Values, saved: Settings | None) -> Values:

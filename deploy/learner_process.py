@@ -1,45 +1,35 @@
-"""The learner's process. Its argument is a `LearnerJob`, as JSON."""
+"""The learner's process. Its argument is the run's private folder."""
 
 import signal
 import sys
+import threading
 from pathlib import Path
 
-from pydantic import BaseModel
-
-from ..agent.errors import QfleetError
-from ..agent.run_folder import RunFolder
-from ..agent.settings import Settings
-from ..replay.connection import Address, RedisError
+from .live_runs import LiveRun
 from .loops import run_until_done
+from .processes import run_as_child
+
+STOPPED = 128 + signal.SIGTERM
 
 
-class LearnerJob(BaseModel):
-    settings: Settings
-    num_actions: int
-    folder: Path
-    address: Address
-    device: str
-    threads: int
-    failure_file: Path
-    """Where an ordinary failure leaves its message for the supervisor."""
-
-
-def main(job: LearnerJob) -> None:
+def main(private_folder: str) -> int:
     import torch
 
-    from ..learner.learner import Learner
+    from ..learner.recovery import RecoveringLearner
 
-    torch.set_num_threads(job.threads)
-    learner = Learner(job.settings, job.num_actions, RunFolder(job.folder), job.address, job.device)
-    signal.signal(signal.SIGTERM, lambda *_: learner.terminate())
-    with learner:
-        run_until_done(learner)
+    job = LiveRun(Path(private_folder)).job
+    launch = job.launch
+    torch.set_num_threads(launch.learner_threads)
+    loop = RecoveringLearner(
+        launch.settings, launch.num_actions, launch.folder, job.address, launch.device
+    )
+    # While it loads, which can take long, it has nothing to save.
+    signal.signal(signal.SIGTERM, lambda *_: loop.stop() if loop.learner else sys.exit(STOPPED))
+    # TensorBoard's writer raises its thread's error again on ours.
+    threading.excepthook = lambda _: None
+    run_until_done(loop)
+    return 0 if loop.is_finished else STOPPED
 
 
 if __name__ == "__main__":
-    given = LearnerJob.model_validate_json(sys.argv[1])
-    try:
-        main(given)
-    except (QfleetError, RedisError, OSError) as error:
-        given.failure_file.write_text(str(error))
-        sys.exit(1)
+    run_as_child(main)

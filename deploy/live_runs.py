@@ -1,83 +1,91 @@
-"""Which runs are live. Their sockets and secrets stay in a private folder, not the run folder."""
+"""The runs that are live. Commands reach one through its private folder, even with Redis away."""
 
-import fcntl
-import os
-import shutil
-import stat
-import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter
 
 from ..agent.errors import QfleetError
-from ..agent.run_folder import RunFolder, check_format
-from ..agent.status import Status
-from ..replay.connection import Address
+from ..agent.run_folder import RunFolder, write_atomically
+from ..agent.status import Status, saved_status
+from ..replay.connection import OUTAGES
 from ..replay.control import Control
+from .job import Job
+from .locks import is_locked, private_root
 
-# A killed run's learner holds the lock while it saves.
-_SECONDS_TO_WAIT_FOR_LOCK = 2.5
+_JOB = "job.json"
+_CAP = "actor-cap"
+_STOP = "stop"
+_RAY_ADDRESS = "ray-address"
 
 
 @dataclass(frozen=True)
 class LiveRun:
     private_folder: Path
 
-    @property
-    def address(self) -> Address:
-        return Address(str(self.private_folder / "redis.sock"))
+    def publish(self, job: Job) -> None:
+        write_atomically(self.private_folder / _JOB, TypeAdapter(Job).dump_json(job))
+
+    @cached_property
+    def job(self) -> Job:
+        return TypeAdapter(Job).validate_json((self.private_folder / _JOB).read_bytes())
 
     @property
     def folder(self) -> RunFolder:
-        return RunFolder((self.private_folder / "run").readlink())
+        return self.job.launch.folder
 
+    @cached_property
     def control(self) -> Control:
-        return Control(self.address, timeout_seconds=10)
+        return Control(self.job.address, timeout_seconds=2)
 
+    def scale(self, actors: int | None) -> None:
+        self._write(_CAP, actors)
 
-@contextmanager
-def register(folder: RunFolder) -> Iterator[LiveRun]:
-    private_folder = Path(tempfile.mkdtemp(prefix="", dir=_private_root()))
-    # The lock also keeps systemd from clearing a long run's files out of /tmp.
-    try:
-        with lock(private_folder):
-            (private_folder / "run").symlink_to(folder.path.resolve())
-            yield LiveRun(private_folder)
-    finally:
-        shutil.rmtree(private_folder, ignore_errors=True)
+    def actors_wanted(self) -> int | None:
+        """None means one for every slot that the cluster has."""
+        launch, cap = self.job.launch, self._read(_CAP)
+        return int(cap) if cap else None if launch.network.listen else launch.actors
 
+    def request_stop(self) -> None:
+        (self.private_folder / _STOP).touch()
 
-@contextmanager
-def lock(path: Path) -> Iterator[int]:
-    """Hold a folder for as long as any process has the descriptor open."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_LOCK
-        while not _try_lock(descriptor, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                raise QfleetError(f"{path} is in use by a live run; `qfleet stop` ends it")
-            time.sleep(0.1)
-        yield descriptor
-    finally:
-        os.close(descriptor)
+    @property
+    def is_stopping(self) -> bool:
+        return (self.private_folder / _STOP).exists()
 
+    def announce_ray(self, address: str | None) -> None:
+        self._write(_RAY_ADDRESS, address)
 
-def is_in_use(folder: RunFolder) -> bool:
-    if not folder.path.is_dir():
-        return False
-    descriptor = os.open(folder.path, os.O_RDONLY)
-    try:
-        return not _try_lock(descriptor, fcntl.LOCK_SH)
-    finally:
-        os.close(descriptor)
+    def ray_address(self) -> str | None:
+        return self._read(_RAY_ADDRESS)
+
+    def status(self) -> Status:
+        saved, wanted = saved_status(self.folder), self.actors_wanted()
+        status = saved.at_rest("waiting" if saved.steps else "starting")
+        try:
+            status = self.control.status(otherwise=status)
+            wanted = self.control.fleet_size() if wanted is None else wanted
+        except OUTAGES:
+            status.bottleneck = "redis"
+        status.actors_wanted = wanted or 0
+        if self.is_stopping:
+            status.state = "stopping"
+        elif self.actors_wanted() == 0:
+            status.state = "paused"
+        return status
+
+    def _write(self, name: str, value: object) -> None:
+        write_atomically(self.private_folder / name, b"" if value is None else str(value).encode())
+
+    def _read(self, name: str) -> str | None:
+        file = self.private_folder / name
+        return (file.read_text() or None) if file.exists() else None
 
 
 def live_runs() -> list[LiveRun]:
-    return [run for run in map(LiveRun, sorted(_private_root().iterdir())) if run.address.is_up()]
+    folders = sorted(job.parent for job in private_root().glob(f"*/{_JOB}"))
+    return [LiveRun(folder) for folder in folders if is_locked(folder)]
 
 
 def find_live_run(folder: RunFolder | None) -> LiveRun | None:
@@ -89,33 +97,3 @@ def find_live_run(folder: RunFolder | None) -> LiveRun | None:
         names = ", ".join(str(run.folder.path) for run in runs)
         raise QfleetError(f"{len(runs)} runs are live; choose one with --run: {names}")
     return runs[0] if runs else None
-
-
-def saved_status(folder: RunFolder) -> Status:
-    """The status of a run that is not live."""
-    if not folder.status.exists():
-        return Status(state="killed")
-    try:
-        status = Status.model_validate_json(folder.status.read_bytes())
-    except ValidationError:
-        raise QfleetError(f"{folder.status} is damaged; resuming the run rewrites it") from None
-    check_format(status.format_version, folder.status)
-    return status
-
-
-def _try_lock(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _private_root() -> Path:
-    # Not TMPDIR: it differs from shell to shell, and can be too long for a socket's path.
-    root = Path(os.environ.get("QFLEET_RUNTIME_DIR") or f"/tmp/qfleet-{os.getuid()}").absolute()
-    root.mkdir(mode=0o700, exist_ok=True)
-    found = root.lstat()
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-        raise QfleetError(f"{root} is not private to you; set QFLEET_RUNTIME_DIR to a new folder")
-    return root

@@ -4,58 +4,43 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
-from typing import Self
+from typing import NoReturn
 
-# Leads the children's process group, and reads a pipe that closes only when we are gone. It then
-# ends them, giving the learner a moment to save.
+from ..agent.errors import QfleetError
+from ..replay.connection import RedisError
+
+# Exit codes: a failure that the user must mend, and an exception.
+REFUSED, RAISED = 3, 4
+
+# Leads a child's process group, and reads a pipe that closes only when we are gone. It then ends
+# the group, giving a learner a moment to save.
 _JANITOR = """
 trap '' HUP INT TERM
-adopted=$(cat)
+read -r nothing
 kill -s TERM 0
-kill -s KILL $adopted
+kill -s CONT 0
 sleep 2
 rm -rf "$1"
 kill -s KILL 0
 """
-_SECONDS_TO_EXIT = 10
+# Parts a child's output from the cause of its failure.
+_LAST_WORDS = b"\x1e"
 
 
 class Child:
-    def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
-        self.process = process
-        self._log = log
-        self._bytes_read = 0
+    """Its process group is its own, so Ctrl-C reaches only us and we stop things in order."""
 
-    @property
-    def is_alive(self) -> bool:
-        return self.process.poll() is None
-
-    def new_output(self) -> str:
-        """The whole lines written since the last call."""
-        with self._log.open("rb") as log:
-            log.seek(self._bytes_read)
-            lines, newline, _ = log.read().rpartition(b"\n")
-        self._bytes_read += len(lines + newline)
-        return lines.decode(errors="replace")
-
-    def end(self) -> None:
-        self.process.terminate()
-        try:
-            self.process.wait(_SECONDS_TO_EXIT)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
-
-
-class Children:
-    """Their process group is their own, so Ctrl-C reaches only us and we stop them in order."""
-
-    def __init__(self, private_folder: Path) -> None:
-        self._folder = private_folder
-        self._children: list[Child] = []
+    def __init__(
+        self,
+        command: Sequence[str],
+        private_folder: Path,
+        environment: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
         self._janitor = subprocess.Popen(
             ["/bin/sh", "-c", _JANITOR, "qfleet-janitor", private_folder],
             stdin=subprocess.PIPE,
@@ -63,42 +48,68 @@ class Children:
             stderr=subprocess.DEVNULL,
             process_group=0,
         )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        for child in reversed(self._children):
-            child.end()
-        os.killpg(self._janitor.pid, signal.SIGKILL)
-        self._janitor.communicate()
-
-    def adopt(self, pid: int) -> None:
-        """Have a process outside the group killed if we are. It must last as long as the run."""
-        assert self._janitor.stdin is not None
-        self._janitor.stdin.write(b"%d\n" % pid)
-        self._janitor.stdin.flush()
-
-    def start(self, name: str, command: Sequence[str], pass_fds: Sequence[int] = ()) -> Child:
-        log = self._folder / f"{name}.log"
-        with log.open("wb") as output:
-            process = subprocess.Popen(
+        # A pipe, not a file, so that a full disk cannot hide the message that says so.
+        self._pipe, write_end = os.pipe()
+        os.set_blocking(self._pipe, False)
+        self._output = b""
+        with os.fdopen(write_end, "wb") as output:
+            self.process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                env=environment,
                 pass_fds=pass_fds,
                 process_group=self._janitor.pid,
             )
-        self._children.append(Child(process, log))
-        return self._children[-1]
+
+    @property
+    def is_alive(self) -> bool:
+        return self.process.poll() is None
+
+    @property
+    def last_words(self) -> str:
+        return self._output.partition(_LAST_WORDS)[2].decode(errors="replace").strip()
+
+    def new_output(self) -> str:
+        """The whole lines written since the last call. A child that is not read from blocks."""
+        with suppress(BlockingIOError):
+            while chunk := os.read(self._pipe, 2**16):
+                self._output += chunk
+        lines, newline, _ = self._output.partition(_LAST_WORDS)[0].rpartition(b"\n")
+        self._output = self._output[len(lines + newline) :]
+        return lines.decode(errors="replace")
+
+    def ask_to_end(self, wait_seconds: float) -> None:
+        self.process.terminate()
+        self.process.send_signal(signal.SIGCONT)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(wait_seconds)
+
+    def close(self) -> None:
+        """Kill it, and all that it has started."""
+        if self._janitor.returncode is None:
+            os.killpg(self._janitor.pid, signal.SIGKILL)
+            self.process.kill()
+            self.process.wait()
+            self._janitor.communicate()
+            os.close(self._pipe)
 
 
 def python_module(module: str, *arguments: str) -> list[str]:
     # -P keeps the user's own files, in the folder they run from, from shadowing our imports.
     return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def run_as_child(main: Callable[..., int]) -> NoReturn:
+    """Call `main` with the process's arguments, and tell the parent why it failed."""
+    try:
+        sys.exit(main(*sys.argv[1:]))
+    except (QfleetError, OSError) as error:
+        code, cause = REFUSED, str(error)
+    except RedisError as error:
+        code, cause = REFUSED, f"Redis says: {error}"
+    except Exception:
+        code, cause = RAISED, traceback.format_exc()
+    print(_LAST_WORDS.decode() + cause, flush=True)
+    os._exit(code)  # A broken Ray or CUDA can hang in its exit handlers.

@@ -1,75 +1,133 @@
-"""Keeps the wanted Ray actors alive. Import it only inside `private_ray`."""
+"""Keeps the wanted Ray actors alive, and gives each its seat."""
 
-import os
+import secrets
 import time
-from collections import defaultdict, deque
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import ray
+from pydantic import TypeAdapter
 from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ..agent.errors import QfleetError
-from ..agent.settings import Settings
-from ..replay.connection import Address
-from ..replay.control import Control
-from .loops import run_until_done
+from ..agent.meters import Timer
+from ..agent.status import Status
+from ..replay.control import Control, Heartbeat
+from ..replay.store import SegmentStore
+from .door import own_versions
+from .job import Job
+from .restarts import Strikes
+from .worker import Worker
 
-EVALUATOR_SLOT = -1
-_FAILURES_THAT_END_A_RUN = 3
-_FAILURE_WINDOW_SECONDS = 120
+SECONDS_OF_SILENCE = 25
+_SECONDS_TO_START = 180
 
 
-class Worker:
-    def run(self, settings: Settings, num_actions: int, address: Address, slot: int) -> None:
-        import torch
+@dataclass
+class _Running:
+    handle: Any
+    call: Any
+    name: str
+    role: str
+    beat: Heartbeat | None = None
+    silent_seconds: float = 0.0
 
-        from ..actors.actor import Actor
-        from ..actors.evaluation import Evaluator
-
-        torch.set_num_threads(1)
-        if slot == EVALUATOR_SLOT:
-            os.nice(5)
-            run_until_done(Evaluator(settings, num_actions, address))
-        else:
-            run_until_done(Actor(settings, num_actions, address, slot))
+    def is_hung(self, beat: Heartbeat | None, seconds: float) -> bool:
+        self.silent_seconds += seconds
+        if beat and beat != self.beat:
+            self.beat, self.silent_seconds = beat, 0.0
+        patience = SECONDS_OF_SILENCE + self.beat.extra_seconds if self.beat else _SECONDS_TO_START
+        return self.silent_seconds > patience
 
 
 class RayWorkers:
-    def __init__(self, settings: Settings, num_actions: int, address: Address) -> None:
-        self._arguments = settings, num_actions, address
-        self._control = Control(address)
-        self._worker_class: Any = ray.remote(num_cpus=0)(Worker)
-        self._running: dict[int, tuple[Any, Any]] = {}
-        self._failure_times: dict[int, deque[float]] = defaultdict(
-            lambda: deque(maxlen=_FAILURES_THAT_END_A_RUN)
-        )
+    def __init__(self, job: Job) -> None:
+        self._launch = job.launch
+        self._arguments = own_versions(), TypeAdapter(Job).dump_json(job)
+        self._control = Control(job.address)
+        self._store = SegmentStore(job.address)
+        self._worker_class: Any = ray.remote(Worker)
+        self._strikes = cache(Strikes)
+        self._running: dict[str, _Running] = {}
+        self._seats: list[str] = []
+        self._evaluator = ""
+        self._reseat_timer = Timer(period_seconds=1, starts_due=True)
+        self._last_look = time.monotonic()
 
-    def keep(self, slots: list[int]) -> None:
-        """Start the missing workers. Those no longer wanted finish by themselves, on orders."""
-        slot_of_call = {call: slot for slot, (_, call) in self._running.items()}
-        ended, _ = ray.wait(list(slot_of_call), num_returns=len(slot_of_call) or 1, timeout=0)
-        for call in ended:
-            self._retire(slot_of_call[call], is_wanted=slot_of_call[call] in slots)
-        for slot in slots:
-            if slot not in self._running:
-                worker = self._worker_class.remote()
-                self._running[slot] = worker, worker.run.remote(*self._arguments, slot)
+    def keep(self, fleet_size: int) -> None:
+        steps = self._store.progress().steps
+        self._drop_ended(steps)
+        self._drop_hung(steps)
+        self._fill_seats(fleet_size)
+        # The evaluator has no work before the first update, and starting it would delay that.
+        is_missing = self._launch.settings.eval.every_steps and self._evaluator not in self._running
+        if is_missing and fleet_size and self._control.status(otherwise=Status()).updates:
+            self._evaluator = _new_name()
+            self._start(self._evaluator, slot=None)
 
-    def _retire(self, slot: int, is_wanted: bool) -> None:
-        worker, call = self._running.pop(slot)
-        self._control.forget_actor(slot)
-        try:
-            ray.get(call)
-        except RayError as error:
-            if is_wanted:
-                self._note_failure(slot, error)
-        finally:
-            ray.kill(worker)
+    def _fill_seats(self, fleet_size: int) -> None:
+        seats = list(self._seats)
+        while len(seats) > fleet_size:
+            idle = [name for name in seats if not self._has_begun(name)]
+            seats.remove(leaver := (idle or seats)[-1])
+            # One that has begun sends what it holds, and ends, when it finds its seat gone.
+            if idle and leaver in self._running:
+                self._drop(self._running[leaver])
+        seats += [""] * (fleet_size - len(seats))
+        seats = [name if name in self._running else _new_name() for name in seats]
+        # Also at intervals, as Redis may have restarted.
+        if seats != self._seats or self._reseat_timer.is_due():
+            self._control.seat_actors(seats)
+        self._seats = seats
+        for slot, name in enumerate(seats):
+            if name not in self._running:
+                self._start(name, slot)
+            self._running[name].role = f"actor {slot}"
 
-    def _note_failure(self, slot: int, error: RayError) -> None:
-        times = self._failure_times[slot]
-        times.append(time.monotonic())
-        if len(times) == times.maxlen and times[-1] - times[0] < _FAILURE_WINDOW_SECONDS:
-            name = "the evaluator" if slot == EVALUATOR_SLOT else f"actor {slot}"
-            cause = error.traceback_str if isinstance(error, RayTaskError) else error
-            raise QfleetError(f"{name} failed {len(times)} times in a row:\n{cause}")
+    def _start(self, name: str, slot: int | None) -> None:
+        options: dict[str, Any] = {"num_cpus": int(self._launch.network.is_cluster)}
+        if slot is None:
+            here = ray.get_runtime_context().get_node_id()
+            strategy = NodeAffinitySchedulingStrategy(here, soft=True)
+            options = {"num_cpus": 0, "scheduling_strategy": strategy}
+        handle = self._worker_class.options(**options).remote()
+        call = handle.run.remote(*self._arguments, name, slot is None)
+        self._running[name] = _Running(handle, call, name, role="the evaluator")
+
+    def _has_begun(self, name: str) -> bool:
+        return name in self._running and self._running[name].beat is not None
+
+    def _drop_ended(self, steps: int) -> None:
+        by_call = {worker.call: worker for worker in self._running.values()}
+        ended, _ = ray.wait(list(by_call), num_returns=len(by_call) or 1, timeout=0)
+        for worker in map(by_call.__getitem__, ended):
+            try:
+                ray.get(worker.call)
+            except RayTaskError as error:
+                self._strikes(worker.role).raised(error.traceback_str)
+            except RayError as error:
+                self._strikes(worker.role).died("its process or machine died", steps, str(error))
+            self._drop(worker)
+
+    def _drop_hung(self, steps: int) -> None:
+        beats = self._control.heartbeats()
+        # Time in which we could not look, with Redis away or this process paused, does not count.
+        now = time.monotonic()
+        seconds, self._last_look = min(now - self._last_look, 1.0), now
+        for worker in list(self._running.values()):
+            if worker.is_hung(beats.get(worker.name), seconds):
+                self._drop(worker)
+                if worker.beat:  # Otherwise it may only have been waiting for a free CPU.
+                    cause = f"it has been silent for {worker.silent_seconds:.0f} s"
+                    self._strikes(worker.role).died(cause, steps)
+        for name in beats.keys() - self._running.keys():
+            self._control.forget(name)
+
+    def _drop(self, worker: _Running) -> None:
+        del self._running[worker.name]
+        ray.kill(worker.handle)
+
+
+def _new_name() -> str:
+    return secrets.token_hex(8)

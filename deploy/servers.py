@@ -1,16 +1,27 @@
 """A run's own Redis and TensorBoard."""
 
+import json
+import logging
 import re
+import secrets
 import shutil
 import sys
 import time
 from pathlib import Path
+from urllib.parse import quote, urlsplit
 
 from ..agent.errors import QfleetError
 from ..replay.connection import Address
-from .processes import Children, python_module
+from .job import Endpoint
+from .network import DEFAULT_PORT, is_free
+from .processes import Child, python_module
 
 _SECONDS_TO_START = 30
+_SOCKET = "redis.sock"
+# Below the range from which connections get their ports, so it is still free after a restart.
+_REDIS_PORTS = range(DEFAULT_PORT + 100, DEFAULT_PORT + 1100)
+
+logger = logging.getLogger(__name__)
 
 
 def find_redis_server() -> str:
@@ -24,20 +35,35 @@ def find_redis_server() -> str:
     )
 
 
-def start_redis(children: Children, address: Address) -> None:
-    """It has no TCP port, only a socket in a folder that other users cannot enter."""
+def own_redis_address(private_folder: Path, ip: str | None = None) -> Address:
+    """A socket that other users cannot reach or, for other machines, a port with a password."""
+    if ip is None:
+        return Address(f"unix://{quote(str(private_folder / _SOCKET))}")
+    port = next(port for port in _REDIS_PORTS if is_free(Endpoint(ip, port)))
+    return Address(f"redis://{ip}:{port}", secrets.token_hex(32))
+
+
+def start_redis(private_folder: Path, address: Address) -> Child:
+    url = urlsplit(address.url)
     options = {
-        "port": "0",
-        "unixsocket": address.socket_path,
+        "bind": url.hostname or "127.0.0.1",
+        "port": str(url.port or 0),
+        "requirepass": address.password or "",
+        "unixsocket": str(private_folder / _SOCKET),
         "unixsocketperm": "600",
-        "dir": str(Path(address.socket_path).parent),
+        "dir": str(private_folder),
         # The log in the run folder is the one history; a snapshot would roll back apart from it.
         "save": "",
         "appendonly": "no",
         "maxmemory-policy": "noeviction",
     }
-    arguments = [word for name, value in options.items() for word in (f"--{name}", value)]
-    server = children.start("redis", [find_redis_server(), *arguments])
+    lines = [f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in options.items()]
+    config = private_folder / "redis.conf"
+    config.write_text("\n".join(lines))
+    return Child([find_redis_server(), str(config)], private_folder)
+
+
+def wait_for_redis(server: Child, address: Address) -> None:
     deadline = time.monotonic() + _SECONDS_TO_START
     while not address.is_up():
         if not server.is_alive or time.monotonic() > deadline:
@@ -46,30 +72,38 @@ def start_redis(children: Children, address: Address) -> None:
 
 
 class TensorBoard:
-    """Listens on the first free port from 6006."""
+    """Listens on the first free port from 6006. The run goes on without one that cannot start."""
 
-    def __init__(self, children: Children, logdir: Path) -> None:
-        self._output = ""
-        self._child = children.start(
-            "tensorboard",
-            python_module(
-                "tensorboard.main",
-                f"--logdir={logdir}",
-                "--host=127.0.0.1",
-                "--load_fast=false",
-                "--window_title=qfleet",
-            ),
-        )
-        self._is_announced = False
+    def __init__(self, private_folder: Path, logdir: Path) -> None:
+        options = "--host=127.0.0.1", "--load_fast=false", "--window_title=qfleet"
+        self._command = python_module("tensorboard.main", f"--logdir={logdir}", *options)
+        self._private_folder = private_folder
+        self._has_failed = False
+        self._start()
 
-    def news(self) -> str | None:
-        """Its address, or why there is none: once, as soon as either is known."""
-        if self._is_announced:
-            return None
-        has_exited = not self._child.is_alive
-        self._output += self._child.new_output()
-        url = re.search(r"http://127\.0\.0\.1:\d+/", self._output)
-        self._is_announced = bool(url) or has_exited
-        if url:
-            return f"TensorBoard: {url[0]}"
-        return f"TensorBoard did not start:\n{self._output}" if has_exited else None
+    def keep_alive(self) -> None:
+        if self._has_failed:
+            return
+        code = self._child.process.poll()
+        output = self._child.new_output()
+        if not self._url:
+            self._output += output
+            if found := re.search(r"http://127\.0\.0\.1:\d+/", self._output):
+                self._url = found[0]
+                logger.info("TensorBoard: %s", self._url)
+        if code is None:
+            return
+        self.close()
+        if self._url or code < 0:
+            self._start()
+        else:
+            self._has_failed = True
+            logger.warning("TensorBoard did not start:\n%s", self._output)
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _start(self) -> None:
+        self._child = Child(self._command, self._private_folder)
+        self._output: str = ""
+        self._url: str = ""

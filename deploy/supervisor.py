@@ -1,92 +1,130 @@
-"""Starts a run's processes, watches over them, and stops them in order."""
+"""Starts a run's processes, restarts those that die, and stops them in order."""
 
-import logging
 import math
-import signal
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
+from ..agent.errors import QfleetError
 from ..agent.meters import Timer
-from ..agent.status import Status
-from ..replay.control import Control
-from .launch import Launch
-from .live_runs import lock, register
-from .processes import Children
-from .ray_fleet import ray_fleet
-from .servers import TensorBoard, start_redis
-
-_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-
-logger = logging.getLogger(__name__)
+from ..agent.run_folder import RunFolder
+from ..agent.status import State, Status, saved_status, write_status
+from ..replay.connection import Address, RedisError
+from ..replay.shared_server import delete_own_keys
+from .credentials import cluster_secret
+from .door import KNOCK_SECONDS, Invitation, open_door, own_versions
+from .job import Job, Launch
+from .live_runs import LiveRun
+from .locks import lock, private_folder
+from .network import for_run
+from .process_fleet import ProcessFleet
+from .restarts import Service
+from .servers import TensorBoard, own_redis_address, start_redis, wait_for_redis
+from .signals import StopSignals
 
 
 class Fleet(Protocol):
-    def advance(self, fleet_size: int) -> bool:
-        """Do, or wait for, a little work. False once the learner has ended."""
+    def advance(self) -> bool:
+        """Do, or wait for, a little work. False once the run has all its steps."""
 
     def stop(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Supervisor:
     def __init__(self, launch: Launch, started_at: float) -> None:
-        self._launch = launch
+        self._launch = replace(launch, folder=RunFolder(launch.folder.path.resolve()))
+        self._folder = self._launch.folder
         self._deadline = started_at + 60 * (launch.settings.minutes or math.inf)
-        self.stop_signal: int | None = None
+        self._servers: list[Service | TensorBoard] = []
+        self._is_finished = False
 
-    def run(self, on_start: Callable[[], None], on_status: Callable[[Status], None]) -> None:
-        launch = self._launch
-        launch.folder.path.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            folder_lock = stack.enter_context(lock(launch.folder.path))
-            self._catch_signals()
+    def run(self, on_start: Callable[[], None], on_status: Callable[[Status], None]) -> int:
+        """Returns the exit code."""
+        secret = cluster_secret(makes_one=True) if self._launch.network.listen else None
+        self._folder.path.mkdir(parents=True, exist_ok=True)
+        with lock(self._folder.path) as folder_lock:
+            signals = StopSignals()
+            self._folder.write_settings(self._launch.settings)
+            self._mark("killed")
             on_start()
-            run = stack.enter_context(register(launch.folder))
-            children = stack.enter_context(Children(run.private_folder))
-            start_redis(children, run.address)
-            control = Control(run.address)
-            control.order("actors_wanted", launch.actors)
-            board = None
-            if launch.settings.tensorboard:
-                board = TensorBoard(children, launch.folder.tensorboard)
-            fleet: Fleet
-            if launch.settings.sync:
-                from .sync_fleet import sync_fleet
+            try:
+                with ExitStack() as stack:
+                    run = self._start_servers(stack, secret)
+                    fleet = stack.enter_context(closing(self._fleet(run, folder_lock, secret)))
+                    self._watch(run, fleet, signals, on_status)
+                    run.request_stop()
+                    fleet.stop()
+                    if self._is_finished and secret:
+                        time.sleep(2 * KNOCK_SECONDS)  # Lets the joined machines hear of it.
+            except Exception:
+                with suppress(OSError):
+                    self._mark("failed")
+                raise
+            if saved_status(self._folder).state == "killed":
+                self._mark("stopped")  # The learner was not running, and had nothing to save.
+        return signals.exit_code
 
-                fleet = stack.enter_context(sync_fleet(launch, run.address))
-            else:
-                fleet = stack.enter_context(ray_fleet(launch, run, children, folder_lock))
-            self._catch_signals()  # Again, since Ray installs a handler of its own.
-            self._watch(fleet, control, board, on_status)
-            fleet.stop()
+    def _start_servers(self, stack: ExitStack, secret: str | None) -> LiveRun:
+        launch, network = self._launch, self._launch.network
+        private = stack.enter_context(private_folder())
+        if network.redis:
+            address = for_run(network.redis, self._folder)
+            delete_own_keys(address)
+            stack.callback(_try_to_delete_own_keys, address)
+        else:
+            address = own_redis_address(private, network.own_ip)
+            start = partial(start_redis, private, address)
+            redis = Service("Redis", start, lambda: saved_status(self._folder).steps)
+            self._servers.append(stack.enter_context(closing(redis)))
+            wait_for_redis(redis.child, address)
+        run = LiveRun(private)
+        run.publish(Job(launch, address))
+        if launch.settings.tensorboard:
+            board = TensorBoard(private, self._folder.tensorboard)
+            self._servers.append(stack.enter_context(closing(board)))
+        if network.listen and secret:
+            invite = partial(self._invitation, run, own_versions())
+            stack.enter_context(open_door(network.listen, secret, invite))
+        return run
+
+    def _fleet(self, run: LiveRun, folder_lock: int, secret: str | None) -> Fleet:
+        if self._launch.settings.sync:
+            from .sync_fleet import SyncFleet
+
+            return SyncFleet(run)
+        return ProcessFleet(run, folder_lock, secret)
 
     def _watch(
-        self,
-        fleet: Fleet,
-        control: Control,
-        board: TensorBoard | None,
-        on_status: Callable[[Status], None],
+        self, run: LiveRun, fleet: Fleet, signals: StopSignals, on_status: Callable[[Status], None]
     ) -> None:
-        room = self._launch.room_for_actors
-        status_timer = Timer(period_seconds=0.5)
-        while self.stop_signal is None and time.monotonic() < self._deadline:
-            orders = control.orders()
-            fleet_size = min(orders.actors_wanted, room)
-            if fleet_size != orders.fleet_size:
-                control.order("fleet_size", fleet_size)
-            if orders.stop_requested or not fleet.advance(fleet_size):
+        timer = Timer(period_seconds=0.5)
+        while not (signals.received or run.is_stopping or time.monotonic() > self._deadline):
+            if not fleet.advance():
+                self._is_finished = True
                 return
-            if status_timer.is_due():
-                on_status(control.status())
-                if board and (news := board.news()):
-                    logger.info("%s", news)
+            if timer.is_due() and not signals.received:
+                for server in self._servers:
+                    server.keep_alive()
+                on_status(run.status())
 
-    def _catch_signals(self) -> None:
-        def note(number: int, _: object) -> None:
-            self.stop_signal = number
+    def _invitation(self, run: LiveRun, versions: dict[str, str]) -> Invitation:
+        return Invitation(
+            versions=versions, ray_address=run.ray_address(), is_finished=self._is_finished
+        )
 
-        for number in _STOP_SIGNALS:
-            # Under nohup, a closed terminal must not stop the run.
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, note)
+    def _mark(self, state: State) -> None:
+        try:
+            status = saved_status(self._folder)
+        except QfleetError:  # The learner makes a damaged one anew from the checkpoint.
+            status = Status()
+        write_status(self._folder, status.at_rest(state))
+
+
+def _try_to_delete_own_keys(address: Address) -> None:
+    with suppress(RedisError):
+        delete_own_keys(address)

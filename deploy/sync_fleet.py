@@ -1,50 +1,55 @@
 """`--sync`: the same loops take turns in this process, so their order depends on no clock."""
 
+import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 
 import torch
 
 from ..actors.actor import Actor
 from ..actors.evaluation import Evaluator
-from ..learner.learner import Learner
-from ..replay.connection import Address
-from ..replay.control import Control
-from .launch import Launch
-from .loops import IDLE_SECONDS, Loop, run_until_done
+from ..learner.recovery import RecoveringLearner
+from ..replay.connection import OUTAGES
+from .live_runs import LiveRun
+from .loops import IDLE_SECONDS, Loop, run_until_done, tick
 
 
 class SyncFleet:
-    def __init__(self, launch: Launch, address: Address, learner: Learner) -> None:
+    def __init__(self, run: LiveRun) -> None:
+        launch, address = run.job.launch, run.job.address
+        torch.set_num_threads(launch.learner_threads)
+        self._run = run
         self._arguments = launch.settings, launch.num_actions, address
-        self._control = Control(address)
-        self._learner = learner
+        self._learner = RecoveringLearner(
+            launch.settings, launch.num_actions, launch.folder, address, launch.device
+        )
         self._actors: list[Actor] = []
-        self._evaluators = [Evaluator(*self._arguments)] if launch.settings.eval.every_steps else []
+        evaluates = launch.settings.eval.every_steps > 0
+        self._evaluators = [Evaluator(*self._arguments, "evaluator")] if evaluates else []
 
-    def advance(self, fleet_size: int) -> bool:
-        for slot in range(len(self._actors), fleet_size):
-            self._actors.append(Actor(*self._arguments, slot))
+    def advance(self) -> bool:
+        self._seat(min(self._run.actors_wanted() or 0, self._run.job.launch.room_for_actors))
         loops: list[Loop] = [self._learner, *self._actors, *self._evaluators]
-        worked = [loop.tick() for loop in loops]
-        del self._actors[fleet_size:]
+        worked = [tick(loop) for loop in loops]
+        while self._actors and self._actors[-1].is_done:
+            self._actors.pop()
         if not any(worked):
             time.sleep(IDLE_SECONDS)
         return not self._learner.is_done
 
     def stop(self) -> None:
-        self._control.order("stop_actors")
-        for actor in self._actors:
-            run_until_done(actor)
-        self._control.order("stop_learner")
+        self._seat(0)
+        with suppress(*OUTAGES):
+            for actor in self._actors:
+                actor.tick()
+        self.close()
+
+    def close(self) -> None:
+        self._learner.stop()
         run_until_done(self._learner)
 
-
-@contextmanager
-def sync_fleet(launch: Launch, address: Address) -> Iterator[SyncFleet]:
-    torch.set_num_threads(launch.learner_threads)
-    with Learner(
-        launch.settings, launch.num_actions, launch.folder, address, launch.device
-    ) as learner:
-        yield SyncFleet(launch, address, learner)
+    def _seat(self, fleet_size: int) -> None:
+        for slot in range(len(self._actors), fleet_size):
+            self._actors.append(Actor(*self._arguments, str(slot), hold_seconds=math.inf))
+        with suppress(*OUTAGES):
+            self._run.control.seat_actors([str(slot) for slot in range(fleet_size)])

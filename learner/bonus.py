@@ -14,7 +14,7 @@ class BonusScorer:
     def __init__(self, settings: BonusSettings) -> None:
         self._beta = settings.beta
         self.model = CTS()
-        self._last_bonuses: dict[tuple[int, int], Array] = {}
+        self._last_bonuses: dict[tuple[int, int], tuple[int, Array]] = {}
 
     def count(self, segment: Segment) -> Array:
         """Learn the frames that the segment's new steps led to; return their pseudo-counts."""
@@ -25,13 +25,20 @@ class BonusScorer:
 
     def bonuses(self, segment: Segment, counts: Array) -> Array:
         """One for every step: carried steps keep the bonus that they got when they were new."""
-        game = segment.id.actor, segment.game
-        last = self._last_bonuses.pop(game, np.zeros(segment.carried_steps))
+        steps, last = self._last_bonuses.get((segment.id.actor, segment.game), (0, np.zeros(0)))
+        if steps != segment.episode_steps - segment.new_steps:  # The segment before was lost.
+            last = np.zeros(segment.carried_steps)
         carried = last[len(last) - segment.carried_steps :]
         bonuses = np.append(carried, exploration_bonus(counts, self._beta)).astype(np.float32)
-        if segment.ending == Ending.CONTINUES:
-            self._last_bonuses[game] = bonuses
+        self.remember(segment, bonuses)
         return bonuses
+
+    def remember(self, segment: Segment, bonuses: Array) -> None:
+        """Keep the bonuses that the game's next segment will carry."""
+        game = segment.id.actor, segment.game
+        self._last_bonuses[game] = segment.episode_steps, bonuses.copy()
+        if segment.ending != Ending.CONTINUES:
+            del self._last_bonuses[game]
 
 
 def head_rewards(rewards: Array, bonuses: Array, settings: BonusSettings) -> Array:

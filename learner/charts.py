@@ -42,6 +42,10 @@ LAYOUT = {
     "5 Replay": {"Steps": "replay/steps", "Megabytes": "replay/megabytes"},
 }
 
+# Points are at least this share of the run so far apart, so the files grow with its logarithm.
+REPORT_SPACING = 1e-4
+EPISODE_SPACING = 1e-5
+
 
 class Charts:
     def __init__(self, folder: Path, settings: Settings, steps: int) -> None:
@@ -53,6 +57,8 @@ class Charts:
         )
         self._since_report: dict[str, list[float]] = defaultdict(list)
         self._reported_steps = steps
+        self._unplotted_games: dict[str, list[tuple[float, int]]] = defaultdict(list)
+        self._plotted_steps: dict[str, int] = defaultdict(int)
         if not steps:
             self._writer.add_custom_scalars(
                 {
@@ -69,8 +75,12 @@ class Charts:
             self._since_report["bonus/median_pseudo_count"].extend(arrival.pseudo_counts.tolist())
         if segment.ends_episode:
             group = "explorers" if segment.novelty_weight else "charts"
-            self._writer.add_scalar(f"{group}/episodic_return", segment.episode_score, steps)
-            self._writer.add_scalar(f"{group}/episodic_length", segment.episode_steps, steps)
+            self._unplotted_games[group].append((segment.episode_score, segment.episode_steps))
+            if steps - self._plotted_steps[group] >= int(steps * EPISODE_SPACING):
+                score, length = np.mean(self._unplotted_games.pop(group), axis=0)
+                self._writer.add_scalar(f"{group}/episodic_return", score, steps)
+                self._writer.add_scalar(f"{group}/episodic_length", length, steps)
+                self._plotted_steps[group] = steps
 
     def note_update(self, result: UpdateResult) -> None:
         self._since_report["losses/td_loss"].append(result.loss)
@@ -81,8 +91,8 @@ class Charts:
     def note_evaluation(self, evaluation: Evaluation) -> None:
         self._writer.add_scalar("eval/score", fmean(evaluation.scores), evaluation.steps)
 
-    def report(self, status: Status) -> None:
-        if status.steps == self._reported_steps:
+    def report(self, status: Status, is_last: bool) -> None:
+        if status.steps - self._reported_steps <= (0 if is_last else status.steps * REPORT_SPACING):
             return
         self._reported_steps = status.steps
         settings = self._settings
@@ -97,7 +107,7 @@ class Charts:
             "fleet/actors_busy_share": status.actors_busy_share,
             "fleet/learner_busy_share": status.learner_busy_share,
         }
-        if status.state == "stopping":  # The actors have already left.
+        if is_last:  # The actors may have left.
             del scalars["fleet/actors"], scalars["fleet/actors_busy_share"]
         for tag, values in self._since_report.items():
             scalars[tag] = np.median(values) if "median" in tag else fmean(values)

@@ -1,21 +1,20 @@
 """The learning loop: take segments in, update, publish weights, report and save."""
 
 import os
+from contextlib import ExitStack
 from statistics import fmean
-from types import TracebackType
-from typing import Self
 
 import numpy as np
 import safetensors.numpy
 import torch
 
-from ..agent.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from ..agent.checkpoints import Checkpoint, load_checkpoint
 from ..agent.meters import BusyMeter, RateMeter, Timer
-from ..agent.run_folder import RunFolder, write_atomically
+from ..agent.run_folder import RunFolder
 from ..agent.schedules import learning_rate
 from ..agent.settings import Settings
-from ..agent.status import State, Status
-from ..replay.connection import Address, RedisError
+from ..agent.status import State, Status, write_status
+from ..replay.connection import Address
 from ..replay.control import Control
 from ..replay.ratio import ReplayRatio
 from ..replay.sampler import fetch_batch
@@ -25,13 +24,14 @@ from .charts import Charts
 from .dqn import DQN
 from .ingest import Ingest
 from .prefetch import Prefetcher
+from .saver import Saver
 
 _MEAN_FRAME_SAMPLES = 1024
 _SAMPLING_SEEDS = 3
 
 
 class Learner:
-    """Entering starts the run in `folder`, or resumes it; leaving saves it."""
+    """Starts the run in `folder`, or resumes it."""
 
     def __init__(
         self, settings: Settings, num_actions: int, folder: RunFolder, address: Address, device: str
@@ -43,7 +43,6 @@ class Learner:
         self._control = Control(address)
 
         saved = load_checkpoint(folder)
-        folder.write_settings(settings)
         counters = saved.description if saved else {}
         self.dqn = DQN(settings, num_actions, torch.device(device))
         if saved:
@@ -53,7 +52,8 @@ class Learner:
         self._samples: int = counters.get("samples", 0)
         self._eval_score: float | None = counters.get("eval_score")
         self._eval_steps: int | None = counters.get("eval_steps")
-        self._saved_serial: int = counters.get("ingest", {}).get("next_serial", 0)
+        saved_serial = counters.get("ingest", {}).get("next_serial", 0)
+        self._saver = Saver(folder, self.ingest.log, saved_serial, 60 * settings.checkpoint_minutes)
 
         self._rng = np.random.default_rng([settings.seed, _SAMPLING_SEEDS, self.dqn.updates])
         self._batches = Prefetcher(
@@ -63,59 +63,41 @@ class Learner:
         self._busy = BusyMeter()
         self._step_rate, self._sample_rate = RateMeter(self.ingest.steps), RateMeter(self._samples)
         self._status_timer, self._chart_timer = Timer(1), Timer(5)
-        self._checkpoint_timer = Timer(60 * settings.checkpoint_minutes)
-        self._is_terminated = False
-        self._is_in_tick = False
-        self.is_done = False
 
-    def __enter__(self) -> Self:
+    @property
+    def is_finished(self) -> bool:
+        return self.ingest.is_complete and not (self._is_warm and self._ratio.owes_update)
+
+    def start(self) -> None:
         self.save()
         if self.dqn.updates:
             self._publish_weights()
-        self._write_status(self.status().at_rest("killed"))
+        write_status(self._folder, self.status().at_rest("killed"))
         self._report()
-        return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._batches.close()
-        # An error inside a tick may have left the state unsound, unless it was the loss of Redis.
-        if not self._is_in_tick or isinstance(error, RedisError):
-            self.save()
-        state: State = "failed" if error else "finished" if self._is_finished else "stopped"
-        if self._is_terminated:
-            state = "killed"
-        self._write_status(self.status().at_rest(state))
-        self._charts.close()
-        self.ingest.close()
-
-    def tick(self) -> bool:
+    def tick(self, may_update: bool = True) -> bool:
         """Take in what has arrived and make at most one update. False if there was no work."""
-        self._is_in_tick = True
-        orders = self._control.orders()
         with self._busy.working():
             worked = self._take_arrivals()
-            should_stop = self._is_terminated or (orders.stop_learner and not worked)
-            self.is_done = self._is_finished or should_stop
-            if self._is_warm and self._ratio.allows_update and not self.is_done:
+            if may_update and self._is_warm and self._ratio.allows_update and not self.is_finished:
                 self._update()
                 worked = True
-        step_limit = self.ingest.steps + self._ratio.steps_allowed(orders.fleet_size)
-        self._control.order("step_limit", max(1, min(step_limit, self._settings.steps)))
-        if self._status_timer.is_due() or self.is_done:
-            self._report()
-        if self._checkpoint_timer.is_due():
-            self.save()
-        self._is_in_tick = False
+        limit = self.ingest.steps + self._ratio.steps_allowed(self._control.fleet_size())
+        self._store.allow(max(1, min(limit, self._settings.steps)) if may_update else 0)
+        is_last = self.is_finished or not (may_update or worked)
+        if self._status_timer.is_due() or is_last:
+            self._report(is_last)
+        if self._saver.is_due():
+            self._start_saving()
         return worked
 
-    def terminate(self) -> None:
-        """Save and end without waiting for the actors. Safe in a signal handler."""
-        self._is_terminated = True
+    def close(self, state: State, saves: bool) -> None:
+        with ExitStack() as stack:
+            for part in self.ingest, self._charts, self._saver, self._batches:
+                stack.callback(part.close)
+            if saves:
+                self.save()
+            write_status(self._folder, self.status().at_rest(state))
 
     def status(self) -> Status:
         return Status(
@@ -134,9 +116,14 @@ class Learner:
             learner_pid=os.getpid(),
             replay_steps=len(self.ingest.index),
             replay_bytes=self.ingest.index.encoded_bytes,
+            replay_is_at_byte_limit=self.ingest.index.is_at_byte_limit,
         )
 
     def save(self) -> None:
+        self._start_saving()
+        self._saver.wait()
+
+    def _start_saving(self) -> None:
         ingest_description, ingest_groups = self.ingest.get_state()
         description = {
             "num_actions": self.dqn.online.num_actions,
@@ -147,20 +134,13 @@ class Learner:
             "eval_steps": self._eval_steps,
             "ingest": ingest_description,
         }
-        save_checkpoint(self._folder, Checkpoint(description, self.dqn.get_state() | ingest_groups))
-        # The checkpoint before this one is kept, and would catch up along the log from its place.
-        oldest_in_window = self.ingest.next_serial - self.ingest.index.segments
-        self.ingest.log.prune(min(oldest_in_window, self._saved_serial))
-        self._saved_serial = self.ingest.next_serial
+        checkpoint = Checkpoint(description, self.dqn.get_state() | ingest_groups)
+        self._saver.start(checkpoint, self.ingest.next_serial - self.ingest.index.segments)
 
     @property
     def _is_warm(self) -> bool:
         index = self.ingest.index
         return index.added >= self._settings.replay.min_steps and len(index) > 0
-
-    @property
-    def _is_finished(self) -> bool:
-        return self.ingest.is_complete and not (self._is_warm and self._ratio.owes_update)
 
     def _take_arrivals(self) -> bool:
         any_arrived, was_warm = False, self._is_warm
@@ -198,17 +178,13 @@ class Learner:
             Weights(self.ingest.steps, safetensors.numpy.save(self.dqn.weights()))
         )
 
-    def _report(self) -> None:
+    def _report(self, is_last: bool = False) -> None:
         for evaluation in self._control.take_evaluations():
             self._eval_score, self._eval_steps = fmean(evaluation.scores), evaluation.steps
             self._charts.note_evaluation(evaluation)
+            self._saver.keep_if_best(evaluation, self.dqn.online.num_actions)
         status = self.status()
         self._control.publish_status(status)
-        if self._chart_timer.is_due() or self.is_done:
-            self.ingest.log.sync()
-            self._charts.report(self._control.status())
-            self._write_status(status.at_rest("killed"))
-
-    def _write_status(self, status: Status) -> None:
-        """The file is read only when the run is not live, so it says "killed" until a clean end."""
-        write_atomically(self._folder.status, status.model_dump_json(indent=2).encode())
+        if self._chart_timer.is_due() or is_last:
+            self._charts.report(self._control.status(otherwise=status), is_last)
+            write_status(self._folder, status.at_rest("killed"))

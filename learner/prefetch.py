@@ -1,6 +1,6 @@
 """Gets the next batch ready on a second thread while the current one is trained on."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import numpy as np
 
@@ -41,10 +41,10 @@ class Prefetcher:
     def settle(self) -> None:
         """Wait until the thread has let go of the frames and the target network."""
         if self._pending:
-            self._pending.result()
+            wait([self._pending])
 
     def close(self) -> None:
-        self._thread.shutdown()
+        self._thread.shutdown(wait=False)
 
     def _start(self, steps: int) -> Future[tuple[Array, Prepared]]:
         draw = self._index.draw(self._settings.batch_size, self._rng)

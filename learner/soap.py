@@ -12,6 +12,8 @@ COVARIANCE_EVERY_STEPS = 4
 BASIS_EVERY_STEPS = 100
 EARLY_BASIS_STEPS = (10, 30)
 EPSILON = 1e-6
+# A longer side is left unrotated, as in the paper: its matrices would outweigh the network.
+LONGEST_ROTATED_SIDE = 1024
 
 
 class SOAP(torch.optim.Optimizer):
@@ -31,8 +33,17 @@ def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
         return _adam(gradient, state)
     gradient = gradient.flatten(1)
     _track_bases(gradient, state)
-    left, right = state["left_basis"], state["right_basis"]
-    return left @ _adam(left.T @ gradient @ right, state) @ right.T
+    return _from_bases(_adam(_to_bases(gradient, state), state), state)
+
+
+def _to_bases(matrix: Tensor, state: dict[str, Tensor]) -> Tensor:
+    matrix = state["left_basis"].T @ matrix
+    return matrix @ state["right_basis"] if "right_basis" in state else matrix
+
+
+def _from_bases(matrix: Tensor, state: dict[str, Tensor]) -> Tensor:
+    matrix = state["left_basis"] @ matrix
+    return matrix @ state["right_basis"].T if "right_basis" in state else matrix
 
 
 def _adam(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
@@ -48,15 +59,18 @@ def _adam(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
 
 def _track_bases(gradient: Tensor, state: dict[str, Tensor]) -> None:
     step = int(state.get("step", 0))
+    sides = {"left": gradient}
+    if gradient.shape[1] <= LONGEST_ROTATED_SIDE:
+        sides["right"] = gradient.T
     if step % COVARIANCE_EVERY_STEPS == 0:
-        for side, covariance in ("left", gradient @ gradient.T), ("right", gradient.T @ gradient):
+        for side, rows in sides.items():
+            covariance = rows @ rows.T
             state.setdefault(side, covariance).lerp_(covariance, 1 - COVARIANCE_DECAY)
     if step % BASIS_EVERY_STEPS == 0 or step in EARLY_BASIS_STEPS:
-        left, right = _eigenbasis(state["left"]), _eigenbasis(state["right"])
+        bases = {f"{side}_basis": _eigenbasis(state[side]) for side in sides}
         if step > 0:
-            momentum = state["left_basis"] @ state["momentum"] @ state["right_basis"].T
-            state["momentum"] = left.T @ momentum @ right
-        state["left_basis"], state["right_basis"] = left, right
+            state["momentum"] = _to_bases(_from_bases(state["momentum"], state), bases)
+        state.update(bases)
 
 
 def _eigenbasis(covariance: Tensor) -> Tensor:

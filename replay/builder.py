@@ -1,5 +1,6 @@
 """Cuts the steps of one game into segments."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -26,6 +27,7 @@ class SegmentBuilder:
         self._source = source
         self._segment_steps = segment_steps
         self._n_steps = n_steps
+        self._held_since = 0.0
         self.begin_episode(observation)
 
     def begin_episode(self, observation: Array) -> None:
@@ -38,17 +40,28 @@ class SegmentBuilder:
 
     def add(self, action: int, reward: float, frame: Array, ending: Ending) -> Segment | None:
         """Record a step; return the segment that it completes, if any."""
+        if not self._new_steps:
+            self._held_since = time.monotonic()
         self._frames.append(frame)
         self._actions.append(action)
         self._rewards.append(reward)
         self._episode_score += reward
         self._episode_steps += 1
-        is_full = len(self._actions) - self._carried_steps == self._segment_steps
+        is_full = self._new_steps == self._segment_steps
         return self._cut(ending) if is_full or ending != Ending.CONTINUES else None
 
     def abandon(self) -> Segment | None:
         """The steps not yet sent of a game that will not be played on."""
         return self._cut(Ending.ABANDONED) if self._actions else None
+
+    def cut_overdue(self, hold_seconds: float) -> Segment | None:
+        """The steps not yet sent, if the first of them has been held for too long."""
+        is_overdue = self._new_steps and time.monotonic() - self._held_since >= hold_seconds
+        return self._cut(Ending.CONTINUES) if is_overdue else None
+
+    @property
+    def _new_steps(self) -> int:
+        return len(self._actions) - self._carried_steps
 
     def _cut(self, ending: Ending) -> Segment:
         block_ends, blocks = compress(np.stack(self._frames))
@@ -66,7 +79,8 @@ class SegmentBuilder:
             block_ends=block_ends,
             blocks=blocks,
         )
-        self._carried_steps = self._n_steps - 1 if ending == Ending.CONTINUES else 0
+        open_steps = min(self._n_steps - 1, len(self._actions))
+        self._carried_steps = open_steps if ending == Ending.CONTINUES else 0
         done = len(self._actions) - self._carried_steps
         del self._frames[:done], self._actions[:done], self._rewards[:done]
         return segment

@@ -1,6 +1,6 @@
 """The way to a run's Redis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import redis
@@ -10,22 +10,33 @@ from redis.retry import Retry
 RedisError = redis.RedisError
 
 
+class DataLost(RedisError):  # noqa: N818
+    """Redis answers, but something that the run put there is gone or damaged."""
+
+
+# What a process waits out. Any other error, such as a server out of memory, will not mend itself.
+OUTAGES = redis.ConnectionError, redis.TimeoutError, DataLost
+
+
 @dataclass(frozen=True)
 class Address:
-    socket_path: str
+    url: str
+    password: str | None = field(default=None, repr=False)
     prefix: str = "qfleet:"
 
-    def connect(self, timeout_seconds: float | None = None) -> Any:
+    def connect(self, timeout_seconds: float = 5) -> Any:
         """A client. It is untyped because redis-py's annotations mix its sync and async replies."""
-        return redis.Redis(
-            unix_socket_path=self.socket_path,
+        return redis.Redis.from_url(
+            self.url,
+            password=self.password,
             socket_timeout=timeout_seconds,
-            retry=Retry(NoBackoff(), retries=1),
+            socket_connect_timeout=timeout_seconds,
+            retry=Retry(NoBackoff(), retries=0),
         )
 
     def is_up(self) -> bool:
         try:
-            with self.connect(timeout_seconds=5) as client:
+            with self.connect(timeout_seconds=2) as client:
                 return bool(client.ping())
-        except RedisError:
+        except OUTAGES:
             return False

@@ -1,90 +1,100 @@
-"""The Redis channel for small messages between commands, supervisor, learner and actors."""
+"""The Redis channel for small messages between the actors, their keeper and the learner."""
 
-from typing import Literal, TypeAlias
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from ..agent.status import Status
-from .connection import Address
+from .connection import Address, DataLost
 
-HEARTBEAT_EXPIRY_SECONDS = 30
-
-Order: TypeAlias = Literal[
-    "actors_wanted", "fleet_size", "step_limit", "stop_requested", "stop_actors", "stop_learner"
-]
+_STATUS_EXPIRY_SECONDS = 15
+_FLEET_SIZE = "fleet-size"
 
 
-class Orders(BaseModel):
-    actors_wanted: int = 0
-    """Set by `qfleet scale`."""
-    fleet_size: int = 0
-    """Set by the supervisor: as many of the wanted actors as there is room for."""
-    step_limit: int = 0
-    """Set by the learner: actors wait while the run has this many steps."""
-    stop_requested: bool = False
-    """Set by `qfleet stop`. The supervisor then stops the actors, and after them the learner."""
-    stop_actors: bool = False
-    stop_learner: bool = False
+class Seat(NamedTuple):
+    slot: int
+    fleet_size: int
 
 
 class Heartbeat(BaseModel):
+    serial: int
+    host: str
     pid: int
+    slot: int | None
+    """The evaluator has none."""
     busy_share: float
+    steps_played: int
+    extra_seconds: float
+    """How much later than usual the next one may come."""
 
 
-class Evaluation(BaseModel):
+class Evaluation(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     steps: int
     scores: list[float]
+    safetensors: bytes
+    """The weights that played."""
 
 
 class Control:
-    def __init__(self, address: Address, timeout_seconds: float | None = None) -> None:
+    def __init__(self, address: Address, timeout_seconds: float = 5) -> None:
         self._redis = address.connect(timeout_seconds)
-        self._prefix = address.prefix
+        self._seats = f"{address.prefix}seats"
+        self._heartbeats = f"{address.prefix}heartbeats"
+        self._evaluations = f"{address.prefix}evaluations"
+        self._status = f"{address.prefix}status"
 
-    def orders(self) -> Orders:
-        fields = self._redis.hgetall(f"{self._prefix}orders")
-        return Orders.model_validate({name.decode(): int(value) for name, value in fields.items()})
+    def seat_actors(self, names: list[str]) -> None:
+        """Give each actor its slot. One left out ends, even if it was given up for dead."""
+        seats = {name: slot for slot, name in enumerate(names)} | {_FLEET_SIZE: len(names)}
+        self._redis.pipeline().delete(self._seats).hset(self._seats, mapping=seats).execute()
 
-    def order(self, name: Order, value: int = 1) -> None:
-        self._redis.hset(f"{self._prefix}orders", name, value)
+    def seat(self, name: str) -> Seat | None:
+        slot, fleet_size = self._redis.hmget(self._seats, name, _FLEET_SIZE)
+        if fleet_size is None:
+            raise DataLost("the actors have not been seated")
+        return None if slot is None else Seat(int(slot), int(fleet_size))
 
-    def beat(self, slot: int, heartbeat: Heartbeat) -> None:
-        self._redis.set(
-            f"{self._prefix}actor:{slot}", heartbeat.model_dump_json(), ex=HEARTBEAT_EXPIRY_SECONDS
-        )
+    def fleet_size(self) -> int:
+        return int(self._redis.hget(self._seats, _FLEET_SIZE) or 0)
 
-    def forget_actor(self, slot: int) -> None:
-        self._redis.delete(f"{self._prefix}actor:{slot}")
+    def beat(self, name: str, heartbeat: Heartbeat) -> None:
+        self._redis.hset(self._heartbeats, name, heartbeat.model_dump_json())
 
-    def heartbeats(self) -> list[Heartbeat]:
-        keys = [f"{self._prefix}actor:{slot}" for slot in range(self.orders().fleet_size)]
-        return [Heartbeat.model_validate_json(beat) for beat in self._redis.mget(keys) if beat]
+    def forget(self, name: str) -> None:
+        self._redis.hdel(self._heartbeats, name)
+
+    def heartbeats(self) -> dict[str, Heartbeat]:
+        beats = self._redis.hgetall(self._heartbeats)
+        return {name.decode(): Heartbeat.model_validate_json(beat) for name, beat in beats.items()}
+
+    def actors(self) -> list[Heartbeat]:
+        beats = [beat for beat in self.heartbeats().values() if beat.slot is not None]
+        return sorted(beats, key=lambda beat: beat.slot or 0)
 
     def send_evaluation(self, evaluation: Evaluation) -> None:
-        self._redis.rpush(f"{self._prefix}evaluations", evaluation.model_dump_json())
+        self._redis.hset(self._evaluations, evaluation.steps, evaluation.model_dump_json())
 
     def take_evaluations(self) -> list[Evaluation]:
-        taken = self._redis.lpop(f"{self._prefix}evaluations", 100) or []
-        return [Evaluation.model_validate_json(evaluation) for evaluation in taken]
+        pipeline = self._redis.pipeline().hvals(self._evaluations).delete(self._evaluations)
+        evaluations = map(Evaluation.model_validate_json, pipeline.execute()[0])
+        return sorted(evaluations, key=lambda evaluation: evaluation.steps)
 
     def publish_status(self, status: Status) -> None:
-        self._redis.set(f"{self._prefix}status", status.model_dump_json())
+        self._redis.set(self._status, status.model_dump_json(), ex=_STATUS_EXPIRY_SECONDS)
 
-    def status(self) -> Status:
-        """The learner's last report, with the fleet as it is now."""
-        published = self._redis.get(f"{self._prefix}status")
-        status = Status.model_validate_json(published) if published else Status()
-        orders, heartbeats = self.orders(), self.heartbeats()
-        status.actors_wanted = orders.actors_wanted
-        status.actors_running = len(heartbeats)
-        status.actor_pids = [heartbeat.pid for heartbeat in heartbeats]
-        status.actors_busy_share = sum(b.busy_share for b in heartbeats) / max(1, len(heartbeats))
-        if orders.stop_requested or orders.stop_actors:
-            status.state = "stopping"
-        elif orders.actors_wanted == 0:
-            status.state = "paused"
+    def withdraw_status(self) -> None:
+        self._redis.delete(self._status)
+
+    def status(self, otherwise: Status) -> Status:
+        """The learner's last report, unless it has fallen silent, with the actors as they are."""
+        published, actors = self._redis.get(self._status), self.actors()
+        status = Status.model_validate_json(published) if published else otherwise.model_copy()
+        status.actors_running = len(actors)
+        status.actor_pids = [beat.pid for beat in actors]
+        status.actor_hosts = [beat.host for beat in actors]
+        status.actors_busy_share = sum(beat.busy_share for beat in actors) / max(1, len(actors))
         learner_is_slower = status.learner_busy_share > status.actors_busy_share
-        is_learning = status.state == "training" and heartbeats
-        status.bottleneck = "learner" if is_learning and learner_is_slower else "actors"
+        is_learning = status.state == "training" and actors
+        learner_limits = not published or (is_learning and learner_is_slower)
+        status.bottleneck = "learner" if learner_limits else "actors"
         return status

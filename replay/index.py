@@ -44,6 +44,7 @@ class ReplayIndex:
         self._oldest_number = 0
         self.added = 0
         self.encoded_bytes = 0
+        self.is_at_byte_limit = False
 
     def __len__(self) -> int:
         return self.added - self._oldest_number
@@ -52,6 +53,9 @@ class ReplayIndex:
     def segments(self) -> int:
         return len(self._held)
 
+    def segment_ids(self) -> list[SegmentId]:
+        return [held.id for held in self._held]
+
     def add(self, segment_id: SegmentId, encoded_bytes: int, transitions: Array) -> list[SegmentId]:
         """Add a segment's transitions; return the oldest segments, which left to make room."""
         evicted = []
@@ -59,6 +63,7 @@ class ReplayIndex:
             len(self) + len(transitions) > self._settings.capacity
             or self.encoded_bytes + encoded_bytes > self._max_bytes
         ):
+            self.is_at_byte_limit = self.encoded_bytes + encoded_bytes > self._max_bytes
             evicted.append(self._evict_oldest())
         slots = self._slots(self.added, len(transitions))
         self._transitions[slots] = transitions

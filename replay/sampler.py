@@ -1,10 +1,13 @@
 """Rebuilds the observations of drawn transitions from the frames in Redis."""
 
+import zlib
+
 import numpy as np
 import zstandard
 
 from ..agent.arrays import FRAME_SHAPE, OBSERVATION_SHAPE, STACK_FRAMES, Array
 from ..agent.batch import Batch
+from .connection import DataLost
 from .index import Draw
 from .segment import decompress_into
 from .store import SegmentStore
@@ -15,6 +18,8 @@ def fetch_batch(store: SegmentStore, draw: Draw) -> Batch:
     parts = store.read_ranges(
         transitions[["actor", "sequence", "start_byte", "stop_byte"]].tolist()
     )
+    if list(map(zlib.crc32, parts)) != transitions["crc32"].tolist():
+        raise DataLost("a segment there is damaged or missing")
     starts = transitions[["frame", "next_frame"]].tolist()
 
     observations: Array = np.empty((2, len(parts), *OBSERVATION_SHAPE), np.uint8)

@@ -1,6 +1,7 @@
 """A segment: a run of steps of one game, which stands alone. Its bytes are in `docs/formats.md`."""
 
 import struct
+import zlib
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Self
@@ -9,14 +10,14 @@ import numpy as np
 import zstandard
 
 from ..agent.arrays import FRAME_SHAPE, STACK_FRAMES, Array
-from ..agent.errors import QfleetError
+from ..agent.errors import Damaged
 from ..agent.run_folder import FORMAT_VERSION, check_format
 
 # Longer blocks compress better, but a sample has to decode every block that it touches.
 BLOCK_FRAMES = 12
 
-_MAGIC = b"QSEG"
-_HEADER = struct.Struct("<4sH QIHH d BHH dI")
+_SEAL_BYTES = 8
+_HEADER = struct.Struct("<H QIHH d BHH dI")
 
 
 class Ending(IntEnum):
@@ -70,7 +71,6 @@ class Segment:
 
     def encode(self) -> bytes:
         header = _HEADER.pack(
-            _MAGIC,
             FORMAT_VERSION,
             *self.id,
             self.actor_slot,
@@ -87,18 +87,20 @@ class Segment:
             self.rewards.astype("<f4"),
             self.block_ends.astype("<u4"),
         )
-        return b"".join([header, *(array.tobytes() for array in arrays), self.blocks])
+        parts = [header, *(array.tobytes() for array in arrays), self.blocks]
+        return _seal(body := b"".join(parts)) + body
 
     @classmethod
     def decode(cls, encoded: bytes) -> Self:
-        magic, version, actor, sequence, slot, game, weight, *rest = _HEADER.unpack_from(encoded)
+        body = encoded[_SEAL_BYTES:]
+        if encoded[:_SEAL_BYTES] != _seal(body):
+            raise Damaged("a segment", "its checksum is wrong")
+        check_format(int.from_bytes(body[:2], "little"), "a replay segment")
+        _, actor, sequence, slot, game, weight, *rest = _HEADER.unpack_from(body)
         ending, carried_steps, steps, episode_score, episode_steps = rest
-        if magic != _MAGIC:
-            raise QfleetError("the replay holds something that is not a segment")
-        check_format(version, "a replay segment")
         blocks = -(-(STACK_FRAMES + steps) // BLOCK_FRAMES)
         layout = np.dtype([("", "u1", (steps,)), ("", "<f4", (steps,)), ("", "<u4", (blocks,))])
-        actions, rewards, block_ends = np.frombuffer(encoded, layout, 1, _HEADER.size)[0]
+        actions, rewards, block_ends = np.frombuffer(body, layout, 1, _HEADER.size)[0]
         return cls(
             id=SegmentId(actor, sequence),
             actor_slot=slot,
@@ -111,8 +113,12 @@ class Segment:
             actions=actions,
             rewards=rewards,
             block_ends=block_ends,
-            blocks=encoded[_HEADER.size + layout.itemsize :],
+            blocks=body[_HEADER.size + layout.itemsize :],
         )
+
+
+def _seal(body: bytes) -> bytes:
+    return b"QSEG" + zlib.crc32(body).to_bytes(4, "little")
 
 
 def compress(frames: Array) -> tuple[Array, bytes]:
@@ -129,4 +135,4 @@ def decompress_into(frames: Array, blocks: bytes, decompressor: zstandard.ZstdDe
     """Fill `frames` from the start of `blocks`."""
     reader = decompressor.stream_reader(blocks, read_across_frames=True)
     if reader.readinto(frames.data) != frames.nbytes:
-        raise QfleetError("frames are missing from the replay")
+        raise Damaged("a segment", "frames are missing")

@@ -1,19 +1,37 @@
 """The Redis channel for segments. Actors write each one where the sampler will read it."""
 
+import secrets
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from .connection import Address
+from .connection import Address, DataLost
 from .segment import Segment, SegmentId
 
 # An actor's sequence numbers only rise, so a resent segment is recognised and ignored.
 _PUSH = """
-local segment_key, last_sequences, arrivals, pushed_steps = unpack(KEYS)
+local segment_key, last_sequences, arrivals, account = unpack(KEYS)
 local actor, sequence, steps, encoded = unpack(ARGV)
 if tonumber(redis.call('HGET', last_sequences, actor) or -1) >= tonumber(sequence) then return end
 redis.call('SET', segment_key, encoded)
 redis.call('HSET', last_sequences, actor, sequence)
-redis.call('XADD', arrivals, '*', 'key', segment_key)
-redis.call('INCRBY', pushed_steps, steps)
+redis.call('XADD', arrivals, '*', 'actor', actor, 'sequence', sequence, 'steps', steps)
+redis.call('HINCRBY', account, 'backlog', steps)
+"""
+
+_ACKNOWLEDGE = """
+local arrivals, account = unpack(KEYS)
+local receipt, minus_steps, run_steps = unpack(ARGV)
+if redis.call('XDEL', arrivals, receipt) == 1 then
+    redis.call('HINCRBY', account, 'backlog', minus_steps)
+end
+redis.call('HSET', account, 'taken', run_steps)
+"""
+
+_ALLOW = """
+local learner, limit = unpack(ARGV)
+if redis.call('HGET', KEYS[1], 'learner') ~= learner then return 0 end
+redis.call('HSET', KEYS[1], 'limit', limit)
+return 1
 """
 
 _READ_RANGES = """
@@ -25,46 +43,83 @@ return ranges
 """
 
 
+class Progress(NamedTuple):
+    steps: int
+    """The run's steps so far, including those that the learner has yet to take in."""
+    limit: int
+    """Actors wait while the run has this many."""
+
+
+class Delivery(NamedTuple):
+    receipt: bytes
+    id: SegmentId
+    steps: int
+
+
 class SegmentStore:
     def __init__(self, address: Address) -> None:
         self._redis = address.connect()
         self._prefix = address.prefix
         self._arrivals = f"{address.prefix}arrivals"
         self._last_sequences = f"{address.prefix}last-sequences"
-        self._pushed_steps = f"{address.prefix}pushed-steps"
+        self._account = f"{address.prefix}steps"
+        self._token = secrets.token_hex(8)
         self._push = self._redis.register_script(_PUSH)
+        self._acknowledge = self._redis.register_script(_ACKNOWLEDGE)
+        self._allow = self._redis.register_script(_ALLOW)
         self._read_ranges = self._redis.register_script(_READ_RANGES)
 
     def push(self, segment: Segment) -> None:
         self._push(
-            [self._key(*segment.id), self._last_sequences, self._arrivals, self._pushed_steps],
+            [self._key(*segment.id), self._last_sequences, self._arrivals, self._account],
             [*segment.id, segment.new_steps, segment.encode()],
         )
 
-    def pushed_steps(self) -> int:
-        """The run's steps so far, including those that the learner has yet to take in."""
-        return int(self._redis.get(self._pushed_steps) or 0)
+    def progress(self) -> Progress:
+        counts = self._redis.hmget(self._account, "taken", "backlog", "limit")
+        taken, backlog, limit = (int(count or 0) for count in counts)
+        return Progress(taken + backlog, limit)
 
-    def set_pushed_steps(self, steps: int) -> None:
-        self._redis.set(self._pushed_steps, steps)
+    def claim(self) -> None:
+        """Mark Redis before filling it, so that `allow` can tell if it has been emptied since."""
+        self._redis.hset(self._account, "learner", self._token)
 
-    def arrivals(self, most: int) -> dict[bytes, bytes]:
-        """The oldest encoded segments not yet acknowledged, by receipt."""
-        entries = self._redis.xrange(self._arrivals, count=most)
-        if not entries:
-            return {}
-        encoded = self._redis.mget([fields[b"key"] for _, fields in entries])
-        return dict(zip((receipt for receipt, _ in entries), encoded, strict=True))
+    def set_taken_steps(self, run_steps: int) -> None:
+        self._redis.hset(self._account, "taken", run_steps)
 
-    def acknowledge(self, receipt: bytes) -> None:
-        self._redis.xdel(self._arrivals, receipt)
+    def allow(self, limit: int) -> None:
+        if not self._allow([self._account], [self._token, limit]):
+            raise DataLost("it has been emptied")
+
+    def deliveries(self, most: int | None = None) -> list[Delivery]:
+        """The oldest segments not yet acknowledged."""
+        return [
+            Delivery(receipt, SegmentId(int(it[b"actor"]), int(it[b"sequence"])), int(it[b"steps"]))
+            for receipt, it in self._redis.xrange(self._arrivals, count=most)
+        ]
+
+    def read(self, segment_id: SegmentId) -> bytes:
+        return self._redis.get(self._key(*segment_id)) or b""
+
+    def acknowledge(self, delivery: Delivery, run_steps: int) -> None:
+        self._acknowledge(
+            [self._arrivals, self._account], [delivery.receipt, -delivery.steps, run_steps]
+        )
 
     def refill(self, segment_id: SegmentId, encoded: bytes) -> None:
-        self._redis.set(self._key(*segment_id), encoded, nx=True)
+        self._redis.set(self._key(*segment_id), encoded)
 
     def delete(self, segment_ids: Sequence[SegmentId]) -> None:
         if segment_ids:
             self._redis.delete(*(self._key(*segment_id) for segment_id in segment_ids))
+
+    def delete_strays(self, window: Iterable[SegmentId]) -> None:
+        """Delete the segments that are neither in the window nor waiting to be taken in."""
+        # Listed first, so that a segment pushed meanwhile is either missed or seen to be waiting.
+        held = set(self._redis.scan_iter(f"{self._prefix}segment:*", count=1000))
+        needed = [*window, *(delivery.id for delivery in self.deliveries())]
+        if strays := held - {self._key(*segment_id).encode() for segment_id in needed}:
+            self._redis.delete(*strays)
 
     def read_ranges(self, ranges: Iterable[tuple[int, int, int, int]]) -> list[bytes]:
         """Parts of segments, each given as (actor, sequence, start byte, stop byte)."""
@@ -74,6 +129,9 @@ class SegmentStore:
             bounds += [start, stop]
         parts: list[bytes] = self._read_ranges(keys, bounds)
         return parts
+
+    def memory_limit_bytes(self) -> int | None:
+        return self._redis.info("memory")["maxmemory"] or None
 
     def _key(self, actor: int, sequence: int) -> str:
         return f"{self._prefix}segment:{actor:x}:{sequence}"

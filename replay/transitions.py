@@ -1,5 +1,7 @@
 """From a segment to its n-step transitions: all that the learner keeps of it outside Redis."""
 
+import zlib
+
 import numpy as np
 
 from ..agent.arrays import STACK_FRAMES, Array
@@ -15,6 +17,7 @@ def transition_dtype(heads: int) -> np.dtype[np.void]:
             # which each observation starts once those blocks are decoded.
             ("start_byte", np.uint32),
             ("stop_byte", np.uint32),
+            ("crc32", np.uint32),
             ("frame", np.uint8),
             ("next_frame", np.uint8),
             ("action", np.uint8),
@@ -36,12 +39,17 @@ def to_transitions(
     is_terminal = (t_next == steps) & (segment.ending == Ending.TERMINAL)
 
     first_block, last_block = t // BLOCK_FRAMES, (t_next + STACK_FRAMES - 1) // BLOCK_FRAMES
-    block_starts = encoded_bytes - len(segment.blocks) + np.append(0, segment.block_ends)
+    block_starts = np.append(0, segment.block_ends)
+    starts, stops = block_starts[first_block], block_starts[last_block + 1]
+    ranges = list(zip(starts.tolist(), stops.tolist(), strict=True))
+    checksums = {(a, b): zlib.crc32(segment.blocks[a:b]) for a, b in set(ranges)}
+    header_bytes = encoded_bytes - len(segment.blocks)
 
     transitions = np.empty(len(t), transition_dtype(heads))
     transitions["actor"], transitions["sequence"] = segment.id
-    transitions["start_byte"] = block_starts[first_block]
-    transitions["stop_byte"] = block_starts[last_block + 1]
+    transitions["start_byte"] = header_bytes + starts
+    transitions["stop_byte"] = header_bytes + stops
+    transitions["crc32"] = [checksums[bounds] for bounds in ranges]
     transitions["frame"] = t - first_block * BLOCK_FRAMES
     transitions["next_frame"] = t_next - first_block * BLOCK_FRAMES
     transitions["action"] = segment.actions[t]

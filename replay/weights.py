@@ -3,7 +3,7 @@
 import secrets
 from typing import NamedTuple
 
-from .connection import Address
+from .connection import Address, DataLost
 
 
 class Weights(NamedTuple):
@@ -24,9 +24,10 @@ class WeightsChannel:
 
     def pull(self) -> Weights | None:
         """The latest weights, unless there are none or this object has already returned them."""
-        if self._redis.hget(self._key, "version") == self._pulled_version:
+        if self._redis.hget(self._key, "version") in (None, self._pulled_version):
             return None
-        self._pulled_version, steps, safetensors = self._redis.hmget(
-            self._key, "version", *Weights._fields
-        )
+        version, steps, safetensors = self._redis.hmget(self._key, "version", *Weights._fields)
+        if version is None:
+            raise DataLost("the weights are gone")
+        self._pulled_version = version
         return Weights(int(steps), safetensors)

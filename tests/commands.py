@@ -1,5 +1,7 @@
 import contextlib
+import io
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -7,11 +9,26 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
+
+from qfleet.cli.main import main
 
 QFLEET = str(Path(sys.executable).with_name("qfleet"))
 LIGHT = (
     "--device cpu --replay.min-steps 300 --replay.ratio 1 --learner.batch-size 32 "
     "--learner.optimizer adam --replay.segment-steps 16"
+)
+# Slow, so that these tests mostly wait and can share the cores with others.
+SLOW_CATCH = """
+import time
+from qfleet.envs.catch import CatchGames
+step = CatchGames.step
+CatchGames.step = lambda *arguments: time.sleep(0.04) or step(*arguments)
+"""
+TRAIN_CATCH = (
+    "train catch --run run --device cpu --no-tensorboard --eval.every-steps 0 --games 8 "
+    "--replay.min-steps 200 --replay.ratio 0.25 --learner.batch-size 16 --learner.optimizer adam "
+    "--replay.segment-steps 16"
 )
 
 
@@ -24,29 +41,48 @@ def wait_for(condition, seconds=120):
 
 
 class Commands:
-    def __init__(self, runtime):
+    def __init__(self, runtime, prefix=()):
+        self._prefix = prefix
         self.runtime = runtime
         self._started = []
 
     def __call__(self, line):
-        result = subprocess.run([QFLEET, *shlex.split(line)], capture_output=True, text=True)
+        command = [*self._prefix, QFLEET, *shlex.split(line)]
+        result = subprocess.run(command, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
-    def start(self, line):
+    def spawn(self, line, prefix=(), **environment):
         process = subprocess.Popen(
-            [QFLEET, *shlex.split(line)],
+            [*self._prefix, *prefix, QFLEET, *shlex.split(line)],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            env=os.environ | environment,
             start_new_session=True,
         )
         self._started.append(process)
-        assert process.stdout.readline().startswith(("Training", "Resuming"))
+        return process
+
+    def start(self, line, prefix=(), **environment):
+        process = self.spawn(line, prefix, **environment)
+        first_line = process.stdout.readline()
+        assert first_line.startswith(("Training", "Resuming")), first_line + process.stdout.read()
         return process
 
     def status(self, run):
-        return json.loads(self(f"status --run {run} --json"))
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            assert main(["status", "--run", run, "--json"]) == 0
+        return json.loads(output.getvalue())
+
+    def trains_on(self, run, seconds=60):
+        """Waits for new steps and new updates."""
+        first = self.status_when(run, lambda status: status["learner_pid"], seconds)
+        return self.status_when(
+            run,
+            lambda now: now["steps"] > first["steps"] + 300 and now["updates"] > first["updates"],
+            seconds,
+        )
 
     def status_when(self, run, condition, seconds=120):
         return wait_for(lambda: condition(status := self.status(run)) and status, seconds)
@@ -56,6 +92,24 @@ class Commands:
             process.kill()
             process.wait()
             process.stdout.close()
+
+
+def patched(folder, code):
+    """An environment in which every Python process runs `code` first."""
+    Path(folder, "patch").mkdir()
+    Path(folder, "patch", "sitecustomize.py").write_text(code)
+    return {"PYTHONPATH": str(Path(folder, "patch"))}
+
+
+def require(is_met, what):
+    """A test skips on a machine without what it needs, except in CI, where it fails."""
+    if not is_met and not os.environ.get("CI"):
+        pytest.skip(f"needs {what}")
+
+
+def named(process, word):
+    [found] = [it for it in descendants(process) if word in " ".join(it.cmdline()[:4])]
+    return found
 
 
 def descendants(process):

@@ -1,3 +1,4 @@
+import logging
 import shutil
 import tempfile
 from pathlib import Path
@@ -6,12 +7,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from qfleet.deploy.processes import Children
-from qfleet.deploy.servers import start_redis
-from qfleet.replay.connection import Address
+from qfleet.deploy.servers import own_redis_address
 
 from .commands import Commands
-from .helpers import fresh
+from .helpers import fresh, running_redis
 
 settings.register_profile("qfleet", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("qfleet")
@@ -20,10 +19,18 @@ torch.set_num_threads(1)
 
 @pytest.fixture(scope="session")
 def redis_server():
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, Children(Path(folder)) as children:
-        address = Address(f"{folder}/redis.sock")
-        start_redis(children, address)
-        yield address
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        address = own_redis_address(Path(folder))
+        with running_redis(Path(folder), address):
+            yield address
+
+
+@pytest.fixture(autouse=True)
+def default_logging():
+    """`main` sends our log to the console, where `caplog` would not see it."""
+    yield
+    logger = logging.getLogger("qfleet")
+    logger.handlers, logger.propagate = [], True
 
 
 @pytest.fixture
@@ -36,6 +43,7 @@ def qfleet(tmp_path, monkeypatch):
     """The real command, in a folder of its own, seeing only this test's runs."""
     runtime = Path(tempfile.mkdtemp(dir="/tmp"))
     monkeypatch.setenv("QFLEET_RUNTIME_DIR", str(runtime))
+    monkeypatch.setenv("QFLEET_SECRET_FILE", str(tmp_path / "secret"))
     monkeypatch.chdir(tmp_path)
     commands = Commands(runtime)
     yield commands

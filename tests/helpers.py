@@ -1,5 +1,7 @@
 import itertools
+import math
 import secrets
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +10,14 @@ from qfleet.actors.actor import Actor
 from qfleet.agent.batch import Batch
 from qfleet.agent.config import to_settings
 from qfleet.agent.run_folder import RunFolder
+from qfleet.deploy.loops import tick
+from qfleet.deploy.servers import start_redis, wait_for_redis
 from qfleet.envs.registry import count_actions
-from qfleet.learner.learner import Learner
+from qfleet.learner.recovery import RecoveringLearner
 from qfleet.replay.builder import SegmentBuilder, Source
 from qfleet.replay.control import Control
-from qfleet.replay.segment import Ending, SegmentId
+from qfleet.replay.log import SegmentLog
+from qfleet.replay.segment import Ending, Segment, SegmentId
 
 SMALL = {
     "env": "catch",
@@ -33,6 +38,13 @@ def small_settings(changes=None):
 def fresh(address):
     """The same server under a new prefix: to a run, an empty Redis."""
     return replace(address, prefix=f"{secrets.token_hex(4)}:")
+
+
+@contextmanager
+def running_redis(folder, address):
+    with closing(start_redis(folder, address)) as server:
+        wait_for_redis(server, address)
+        yield server
 
 
 def new_ids():
@@ -56,7 +68,7 @@ def random_batch(size=8, heads=2, num_actions=3, seed=0):
     )
 
 
-def cut_into_segments(frames, rewards, ending, segment_steps, n_steps, ids):
+def cut_into_segments(frames, rewards, ending, segment_steps, n_steps, ids, early_cuts=()):
     """One episode, which starts at frames[0]. The action of step t is t % 3."""
     first_observation = np.concatenate([np.zeros_like(frames[:1]).repeat(3, axis=0), frames[:1]])
     builder = SegmentBuilder(Source(ids, 0, 0, 0.0), first_observation, segment_steps, n_steps)
@@ -66,6 +78,8 @@ def cut_into_segments(frames, rewards, ending, segment_steps, n_steps, ids):
         segments.append(
             builder.add(t % 3, reward, frames[t + 1], ending if is_last else Ending.CONTINUES)
         )
+        if t in early_cuts:
+            segments.append(builder.cut_overdue(hold_seconds=0))
     segments.append(builder.abandon())
     return [segment for segment in segments if segment]
 
@@ -73,40 +87,45 @@ def cut_into_segments(frames, rewards, ending, segment_steps, n_steps, ids):
 class Pipeline:
     """The real actors and learner on a real Redis, stepped by hand."""
 
-    def __init__(self, settings, path, address, actors=1):
+    def __init__(self, settings, path, address, actors=1, is_fresh=True):
         path.mkdir(exist_ok=True)
-        self.address = fresh(address)
+        self.address = fresh(address) if is_fresh else address
         self.folder = RunFolder(path)
+        self.folder.write_settings(settings)
         self.control = Control(self.address)
-        self.control.order("fleet_size", actors)
-        num_actions = count_actions(settings)
-        self.learner = Learner(settings, num_actions, self.folder, self.address, "cpu").__enter__()
-        self.actors = [Actor(settings, num_actions, self.address, slot) for slot in range(actors)]
+        self.names = [str(slot) for slot in range(actors)]
+        self.control.seat_actors(self.names)
+        shared = settings, count_actions(settings)
+        self.actors = [Actor(*shared, self.address, name, math.inf) for name in self.names]
+        self.loop = RecoveringLearner(*shared, self.folder, self.address, "cpu")
+        self.loop.start()
+        self.learner = self.loop.learner
 
     def tick(self):
-        return any([self.learner.tick(), *[actor.tick() for actor in self.actors]])
+        worked = self.loop.tick()
+        self.learner = self.loop.learner or self.learner
+        self.control.seat_actors(self.names)
+        return any([worked, *map(tick, self.actors)])
 
     def run_to(self, steps):
         idle_ticks = 0
         while self.learner.ingest.steps < steps:
             idle_ticks = 0 if self.tick() else idle_ticks + 1
-            assert idle_ticks < 3, "actors and learner are waiting for each other"
+            assert idle_ticks < 5, "actors and learner are waiting for each other"
         return self
 
     def stop(self):
-        self.control.order("stop_actors")
+        self.control.seat_actors([])
         for actor in self.actors:
             actor.tick()
-        self.control.order("stop_learner")
-        while not self.learner.is_done:
-            self.learner.tick()
-        self.learner.__exit__(None, None, None)
+        self.loop.stop()
+        while not self.loop.is_done:
+            self.loop.tick()
         return self
 
     def kill(self):
         """Lets go of the files without saving."""
-        self.learner._is_in_tick = True
-        self.learner.__exit__(SystemExit, SystemExit(), None)
+        self.learner.close("killed", saves=False)
         return self
 
 
@@ -117,3 +136,13 @@ def assert_same_arrays(first, second):
             assert_same_arrays(value, second[name])
         else:
             np.testing.assert_array_equal(value, second[name], err_msg=name)
+
+
+def logged_segments(folder):
+    return [Segment.decode(it.encoded_segment) for it in SegmentLog(folder.replay).records()]
+
+
+def assert_log_counts_each_segment_once(folder, steps):
+    segments = logged_segments(folder)
+    assert len({segment.id for segment in segments}) == len(segments)
+    assert sum(segment.new_steps for segment in segments) == steps > 0

@@ -9,6 +9,7 @@ from qfleet.actors.exploration import blend_heads, epsilon_greedy, novelty_weigh
 from qfleet.agent.policy import Policy
 from qfleet.agent.schedules import epsilons
 from qfleet.envs.catch import CatchGames
+from qfleet.replay.control import Seat
 from qfleet.replay.store import SegmentStore
 from qfleet.replay.weights import Weights, WeightsChannel
 
@@ -34,7 +35,7 @@ def test_epsilons_follow_the_ladder_at_every_fleet_size(fleet_size, games, monke
     monkeypatch.setattr(rollout, "epsilon_greedy", spy)
     settings = small_settings({"games": 8, "epsilon.schedule": "ladder"})
     for slot in range(fleet_size):
-        rollout.Rollout(settings, slot, fleet_size, 0, new_ids()).step(Policy(settings, 3), 0)
+        rollout.Rollout(settings, Seat(slot, fleet_size), 0, new_ids()).step(Policy(settings, 3), 0)
     assert used == pytest.approx([0.4 ** (1 + 7 * i / (games - 1)) for i in range(games)])
 
 
@@ -67,7 +68,7 @@ def test_every_game_has_its_own_seed_also_after_a_restart(monkeypatch):
 
     monkeypatch.setattr("qfleet.envs.registry.CatchGames", Spy)
     for seed, steps, slot in np.ndindex(2, 2, 2):
-        rollout.Rollout(small_settings({"seed": seed}), slot, 2, steps, new_ids())
+        rollout.Rollout(small_settings({"seed": seed}), Seat(slot, 2), steps, new_ids())
     evaluation.Match(Policy(small_settings(), 3), episodes=4, seed=0).step()
     assert len(set(seeds)) == len(seeds) == 20
 
@@ -96,15 +97,15 @@ def test_evaluation_counts_the_first_games_started(monkeypatch):
 def test_evaluation_games_stay_out_of_the_replay(tmp_path, address):
     settings = small_settings({"eval.every-steps": 500})
     pipeline = Pipeline(settings, tmp_path, address).run_to(100)
-    evaluator = evaluation.Evaluator(settings, 3, pipeline.address)
+    evaluator = evaluation.Evaluator(settings, 3, pipeline.address, "evaluator")
     assert not evaluator.tick()
     pipeline.run_to(600)
-    steps = SegmentStore(pipeline.address).pushed_steps()
+    steps = SegmentStore(pipeline.address).progress().steps
     while evaluator.tick():
         pass
     [result] = pipeline.control.take_evaluations()
     assert len(result.scores) == settings.eval.episodes
-    assert SegmentStore(pipeline.address).pushed_steps() == steps
+    assert SegmentStore(pipeline.address).progress().steps == steps
     pipeline.stop()
 
 

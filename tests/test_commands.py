@@ -93,7 +93,7 @@ def test_a_live_run_scales_survives_a_dead_actor_and_stops(qfleet):
 
 def test_each_signal_leaves_no_process_and_the_same_command_carries_on(qfleet):
     steps = updates = 0
-    # A terminal's Ctrl-C and `timeout` signal the whole group, which holds Ray's processes too.
+    # A terminal's Ctrl-C and `timeout` signal the whole group.
     for send, number in [
         (os.killpg, signal.SIGINT),
         (os.kill, signal.SIGKILL),
@@ -109,9 +109,9 @@ def test_each_signal_leaves_no_process_and_the_same_command_carries_on(qfleet):
         steps, updates, processes = seen["steps"], seen["updates"], descendants(train)
 
         send(train.pid, number)
-        assert train.wait(30) == (-number if number == signal.SIGKILL else 128 + number)
+        assert train.wait(10) == (-number if number == signal.SIGKILL else 128 + number)
         wait_for(lambda processes=processes: not still_running(processes), seconds=15)
-        assert qfleet.status("run")["state"] == ("stopped" if send is os.killpg else "killed")
+        assert qfleet.status("run")["state"] == "stopped"
         assert "Traceback" not in train.stdout.read()
         assert checkpoint("run").description["updates"] >= updates
     assert not any(qfleet.runtime.iterdir())

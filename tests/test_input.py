@@ -10,8 +10,9 @@ from qfleet.agent.config import read_toml, to_settings
 from qfleet.agent.run_folder import RunFolder
 from qfleet.cli.main import main
 from qfleet.deploy import supervisor
+from qfleet.deploy.job import Network
 from qfleet.deploy.launch import plan_launch
-from qfleet.deploy.live_runs import lock
+from qfleet.deploy.locks import lock
 
 from .helpers import Pipeline, small_settings
 
@@ -27,7 +28,7 @@ def refusal(qfleet, capsys, monkeypatch):
 
     def run(line):
         before = files()
-        monkeypatch.setattr(supervisor, "register", lambda _: pytest.fail("the run started"))
+        monkeypatch.setattr(supervisor, "private_folder", lambda: pytest.fail("the run started"))
         assert main(shlex.split(line)) == 1
         assert files() == before
         [message] = capsys.readouterr().err.splitlines()
@@ -67,6 +68,15 @@ def saved_run(qfleet):
         ("train pong --replay.max-bytes 1M --replay.min-steps 200k", "replay.max-bytes"),
         ("train PongNoFrameskip-v4 --protocol sticky", "classic"),
         ("train pong --config missing.toml", "missing.toml"),
+        ("train pong --listen 0.0.0.0", "it has 127.0.0.1"),
+        ("train pong --listen 127.0.0.1:99999", "HOST:PORT"),
+        ("train pong --listen 127.0.0.1 --ray auto", "give one of them"),
+        ("train pong --listen 127.0.0.1 --sync", "one process"),
+        ("train pong --redis redis://:hunter2@127.0.0.1:1", "QFLEET_REDIS_PASSWORD"),
+        ("train pong --redis unix:///nowhere.sock", "cannot use Redis"),
+        ("train pong --redis http://127.0.0.1:1", "redis://"),
+        ("join 127.0.0.1:1", "there is no secret"),
+        ("join http://head", "HOST:PORT"),
         ("status", "no run is live"),
         ("stop --run nowhere", "no run at nowhere"),
         ("scale many", "whole number"),
@@ -141,7 +151,7 @@ def test_without_a_server_the_command_says_how_to_get_one(refusal, monkeypatch):
 
 
 def test_a_resume_starts_from_the_saved_settings_but_not_their_minutes(saved_run):
-    settings = plan_launch({"env": "Pong", "steps": "2M"}, saved_run.path).settings
+    settings = plan_launch({"env": "Pong", "steps": "2M"}, saved_run.path, Network()).settings
     assert settings == small_settings({"env": "pong", "protocol": "classic", "steps": 2_000_000})
 
 

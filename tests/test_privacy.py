@@ -1,7 +1,6 @@
 """Traces every bind, connect and send of a run, in a network namespace that has only loopback."""
 
 import ipaddress
-import os
 import re
 import shutil
 import stat
@@ -14,21 +13,21 @@ import pytest
 from qfleet.agent.errors import QfleetError
 from qfleet.deploy.live_runs import live_runs
 
-from .commands import LIGHT, QFLEET, descendants
+from .commands import LIGHT, QFLEET, descendants, require
+from .machines import isolate
 
-ISOLATE = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
 TRACE = "strace -f -qq --seccomp-bpf -e signal=none -e trace=bind,connect,sendto,sendmsg,sendmmsg"
 
 
 @pytest.fixture
 def traced_addresses(qfleet):
-    has_tools = all(map(shutil.which, ["unshare", "ip", "strace"]))
-    if not os.environ.get("CI") and not (has_tools and subprocess.call([*ISOLATE, "true"]) == 0):
-        pytest.skip("needs strace, iproute2 and the right to make a network namespace")
+    require(shutil.which("strace"), "strace")
 
     def run(command):
         script = f'ip link set lo up && exec {TRACE} -o trace "$@"'
-        subprocess.run([*ISOLATE, "sh", "-c", script, "sh", *command], check=True, timeout=300)
+        subprocess.run(
+            [*isolate("net"), "sh", "-c", script, "sh", *command], check=True, timeout=300
+        )
         pattern = r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"'
         trace = Path("trace").read_text()
         # A name lookup would leave the machine by way of a resolver that listens on loopback.
@@ -78,7 +77,7 @@ def test_redis_and_rays_token_are_for_their_owner_alone(qfleet):
     [redis] = [process for process in processes if "-server" in process.name()]
     assert redis.net_connections("inet") == []
     assert stat.S_IMODE(run.private_folder.stat().st_mode) == 0o700
-    assert stat.S_IMODE(Path(run.address.socket_path).stat().st_mode) == 0o600
+    assert stat.S_IMODE((run.private_folder / "redis.sock").stat().st_mode) == 0o600
 
     token = (run.private_folder / "ray-token").read_text()
     assert not any(token in " ".join(process.cmdline()) for process in processes)

@@ -26,7 +26,7 @@ def test_with_the_learner_paused_actors_wait_and_still_obey(tmp_path, address, r
     [actor] = pipeline.actors
     worked = [actor.tick() for _ in range(50)]
     assert not any(worked[5:])
-    backlog = SegmentStore(pipeline.address).pushed_steps() - pipeline.learner.ingest.steps
+    backlog = SegmentStore(pipeline.address).progress().steps - pipeline.learner.ingest.steps
     assert backlog <= 4 * 4 * 16
     pipeline.stop()
     assert actor.is_done
@@ -34,7 +34,7 @@ def test_with_the_learner_paused_actors_wait_and_still_obey(tmp_path, address, r
 
 def test_a_run_ends_at_its_steps_with_nothing_owed(tmp_path, address):
     pipeline = Pipeline(small_settings({"steps": 1000}), tmp_path, address)
-    while not pipeline.learner.is_done:
+    while not pipeline.loop.is_done:
         pipeline.tick()
     status = pipeline.stop().learner.status()
     assert 1000 <= status.steps < 1000 + 16

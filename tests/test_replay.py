@@ -9,6 +9,8 @@ from qfleet.actors import rollout
 from qfleet.agent.errors import QfleetError
 from qfleet.agent.settings import ReplaySettings
 from qfleet.envs.atari import AtariGames
+from qfleet.replay.connection import DataLost
+from qfleet.replay.control import Seat
 from qfleet.replay.index import Draw, ReplayIndex
 from qfleet.replay.sampler import fetch_batch
 from qfleet.replay.segment import Ending, Segment
@@ -25,11 +27,12 @@ def store_and_index(store, segments, n_steps):
     """The transitions of the segments, after a trip through Redis."""
     for segment in segments:
         store.push(segment)
-    for receipt, encoded in store.arrivals(10_000).items():
-        segment = Segment.decode(encoded)
+    steps = 0
+    for delivery in store.deliveries():
+        segment = Segment.decode(encoded := store.read(delivery.id))
         rewards = segment.rewards[:, None]
         yield segment, to_transitions(segment, len(encoded), rewards, GAMMA, n_steps)
-        store.acknowledge(receipt)
+        store.acknowledge(delivery, steps := steps + segment.new_steps)
 
 
 def fetch_all(store, transitions):
@@ -46,14 +49,19 @@ def stack_at(frames, t):
     spare_steps=st.integers(0, 20),
     length=st.integers(1, 8) | st.integers(1, 60),
     ending=st.sampled_from(ENDINGS),
+    early_cuts=st.sets(st.integers(0, 12)),
 )
-def test_transitions_equal_a_naive_reference(redis_server, n_steps, spare_steps, length, ending):
+def test_transitions_equal_a_naive_reference(
+    redis_server, n_steps, spare_steps, length, ending, early_cuts
+):
     rng, store = np.random.default_rng(length), SegmentStore(fresh(redis_server))
     frames, rewards = random_frames(length + 1, rng), rng.integers(-3, 4, length).tolist()
-    segments = cut_into_segments(frames, rewards, ending, n_steps + spare_steps, n_steps, new_ids())
+    segments = cut_into_segments(
+        frames, rewards, ending, n_steps + spare_steps, n_steps, new_ids(), early_cuts
+    )
     batch = fetch_all(store, [part for _, part in store_and_index(store, segments, n_steps)])
 
-    assert len(batch.actions) == store.pushed_steps() == length
+    assert len(batch.actions) == store.progress().steps == length
     for t in range(length):
         last = min(t + n_steps, length)
         expected_return = sum(GAMMA ** (k - t) * rewards[k] for k in range(t, last))
@@ -70,7 +78,7 @@ def test_stacks_from_a_real_game_equal_what_the_actor_saw(address, monkeypatch):
     games = AtariGames("freeway", "sticky", np.array([1]), max_frames=4 * episode_steps)
     monkeypatch.setattr(rollout, "make_games", lambda *_: games)
     config = small_settings({"env": "freeway", "games": 1, "n-steps": n_steps})
-    player, store = rollout.Rollout(config, 0, 1, 0, new_ids()), SegmentStore(address)
+    player, store = rollout.Rollout(config, Seat(0, 1), 0, new_ids()), SegmentStore(address)
     seen, segments = [], []
     for _ in range(3 * episode_steps):
         seen.append(games.observations[0].copy())
@@ -108,8 +116,8 @@ def test_a_resent_segment_is_stored_and_counted_once(address):
     first, second = cut_into_segments(frames, [0] * 10, Ending.TERMINAL, 5, 1, new_ids())
     for segment in first, first, second, first, second:
         store.push(segment)
-    assert list(store.arrivals(10).values()) == [first.encode(), second.encode()]
-    assert store.pushed_steps() == 10
+    assert [store.read(it.id) for it in store.deliveries()] == [first.encode(), second.encode()]
+    assert store.progress().steps == 10
 
 
 def test_missing_frames_are_an_error_and_not_a_batch(address):
@@ -117,12 +125,13 @@ def test_missing_frames_are_an_error_and_not_a_batch(address):
     segments = cut_into_segments(frames, [0] * 5, Ending.TERMINAL, 5, 1, new_ids())
     [(segment, transitions)] = store_and_index(store, segments, 1)
     store.delete([segment.id])
-    with pytest.raises(QfleetError, match="missing"):
+    with pytest.raises(DataLost, match="missing"):
         fetch_all(store, [transitions])
 
 
-def test_a_segment_of_a_later_format_is_refused():
+def test_a_segment_of_a_later_format_is_refused(monkeypatch):
+    monkeypatch.setattr("qfleet.replay.segment.FORMAT_VERSION", 99)
     frames = random_frames(2, np.random.default_rng(0))
     encoded = cut_into_segments(frames, [0], Ending.TERMINAL, 5, 1, new_ids())[0].encode()
     with pytest.raises(QfleetError, match="format version 99"):
-        Segment.decode(encoded[:4] + bytes([99, 0]) + encoded[6:])
+        Segment.decode(encoded)

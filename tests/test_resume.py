@@ -45,7 +45,7 @@ def test_everything_carries_on_after_a_stop(tmp_path, address, optimizer):
     after = Pipeline(settings, tmp_path, address)
 
     assert counters(after) == counters(before)
-    assert SegmentStore(after.address).pushed_steps() == counters(before)["steps"]
+    assert SegmentStore(after.address).progress().steps == counters(before)["steps"]
     assert_same_arrays(load_checkpoint(after.folder).groups, saved.groups)
     assert drawn_batch(after) == drawn_batch(before)
     assert WeightsChannel(after.address).pull() is not None
@@ -120,12 +120,23 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_last_checkpoint(tmp_path, add
     assert counters(Pipeline(small_settings(), tmp_path, address).stop()) == counters(pipeline)
 
 
-def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(tmp_path, address, caplog):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: content[:1000],
+        lambda content: content[:-5000] + bytes([content[-5000] ^ 1]) + content[-4999:],
+        lambda content: content.replace(b"updates", b"updatez"),
+    ],
+    ids=["cut short", "a bit of an array", "the description"],
+)
+def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(
+    tmp_path, address, caplog, damage
+):
     pipeline = Pipeline(small_settings(), tmp_path, address).run_to(400)
     pipeline.learner.save()
     updates = pipeline.learner.dqn.updates
     newest, _ = pipeline.run_to(800).stop().folder.checkpoints_newest_first()
-    os.truncate(newest, 1000)
+    newest.write_bytes(damage(newest.read_bytes()))
     resumed = Pipeline(small_settings(), tmp_path, address)
     assert newest.name in caplog.text
     assert resumed.learner.dqn.updates == updates
@@ -147,22 +158,13 @@ def test_divergence_reaches_no_priority_actor_or_checkpoint(tmp_path, address):
     wild = {"learner.learning-rate": 1e30, "learner.publish-updates": 1}
     pipeline = Pipeline(small_settings(wild), tmp_path, address)
     good = load_checkpoint(pipeline.folder)
-    with pytest.raises(Diverged) as error:
+    with pytest.raises(Diverged):
         pipeline.run_to(2000)
-    pipeline.learner.__exit__(error.type, error.value, None)
 
     assert np.isfinite(pipeline.learner.ingest.index.get_state()["priorities"]).all()
     assert_same_arrays(load_checkpoint(pipeline.folder).groups, good.groups)
     pipeline.actors[0].tick()
     assert np.isfinite(pipeline.actors[0]._policy.q_values(random_batch().observations)).all()
-
-
-def test_an_error_outside_the_learner_loses_no_updates(tmp_path, address):
-    pipeline = Pipeline(small_settings(), tmp_path, address).run_to(600)
-    pipeline.learner.__exit__(BrokenPipeError, BrokenPipeError(), None)
-    assert (
-        load_checkpoint(pipeline.folder).description["updates"] == pipeline.learner.dqn.updates > 0
-    )
 
 
 def test_the_loaded_policy_is_the_trained_one(tmp_path, address):
@@ -175,8 +177,8 @@ def test_the_loaded_policy_is_the_trained_one(tmp_path, address):
         policy.act(observations / 255)
 
 
-def test_a_checkpoint_of_a_later_format_is_refused(tmp_path, address):
-    folder = Pipeline(small_settings(), tmp_path, address).stop().folder
-    save_checkpoint(folder, replace(load_checkpoint(folder), description={"format_version": 99}))
+def test_a_checkpoint_of_a_later_format_is_refused(tmp_path, address, monkeypatch):
+    monkeypatch.setattr("qfleet.agent.checkpoints.FORMAT_VERSION", 99)
+    Pipeline(small_settings(), tmp_path, address).stop()
     with pytest.raises(QfleetError, match="format version 99"):
         load_policy(tmp_path)

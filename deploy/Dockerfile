@@ -1,0 +1,29 @@
+FROM debian:bookworm-slim
+
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends ca-certificates python3-venv redis-server \
+ && rm -rf /var/lib/apt/lists/* \
+ && useradd --create-home --uid 1000 qfleet \
+ && install -d -o qfleet -g qfleet /work /work/runs \
+ && install -d -o qfleet -g qfleet -m 700 /secrets \
+ && python3 -m venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
+WORKDIR /opt/source
+
+# PyPI's torch brings several GB of CUDA libraries; the one in this index has none.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+COPY constraints.txt .
+RUN pip install --no-deps -c constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
+
+COPY pyproject.toml .
+RUN python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+print(*project["dependencies"], "setuptools", sep="\n")' >requirements.txt \
+ && pip install -c constraints.txt -r requirements.txt
+
+# Only this is run again after a change to the code.
+COPY . .
+RUN pip install --no-deps --no-build-isolation --no-index . && chmod -R a+rX .
+
+USER qfleet
+WORKDIR /work
+CMD ["qfleet", "--help"]

@@ -1,0 +1,14 @@
+# Gives the learner a GPU, and an image with CUDA. It needs the NVIDIA Container Toolkit.
+
+services:
+  learner:
+    image: qfleet:cuda
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      args: { TORCH_INDEX: "" }
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, count: 1, capabilities: [gpu] }

@@ -1,0 +1,53 @@
+"""All that the processes of a run need to know about it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..agent.run_folder import RunFolder
+from ..agent.settings import Settings
+from ..replay.connection import Address
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Network:
+    """How a run reaches past this machine. It is never saved, so no run folder can open a port."""
+
+    listen: Endpoint | None = None
+    redis: Address | None = None
+    """The user's own server."""
+    ray: str | None = None
+    """The user's own cluster."""
+    own_ip: str | None = None
+    """Where actors on other machines find this one."""
+
+    @property
+    def is_cluster(self) -> bool:
+        return bool(self.listen or self.ray)
+
+
+@dataclass(frozen=True)
+class Launch:
+    settings: Settings
+    folder: RunFolder
+    network: Network
+    is_resume: bool
+    device: str
+    num_actions: int
+    learner_threads: int
+    actors: int
+    """How many to start with; with `listen`, how many slots this machine offers."""
+    room_for_actors: int
+
+
+@dataclass(frozen=True)
+class Job:
+    launch: Launch
+    address: Address

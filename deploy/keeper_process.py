@@ -1,0 +1,85 @@
+"""The process that starts Ray, or connects to it, and keeps the actors. Only it depends on Ray."""
+
+import logging
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import ray
+from ray.exceptions import AuthenticationError, RayError
+
+from ..agent import machine
+from ..agent.errors import QfleetError
+from ..agent.settings import MAX_ACTORS
+from ..replay.connection import OUTAGES
+from .job import Launch
+from .live_runs import LiveRun
+from .processes import run_as_child
+from .ray_cluster import LOOPBACK, OBJECT_STORE_BYTES, ray_folder
+from .ray_workers import RayWorkers
+
+_POLL_SECONDS = 0.25
+# On one machine actors reserve no CPUs, and the count sets only how many Ray starts at once.
+_MOST_WORKERS_STARTING = 16
+
+
+def main(private_folder: str) -> int:
+    run = LiveRun(Path(private_folder))
+    launch = run.job.launch
+    # Workers put the current folder on their import path, where the user's files could shadow ours.
+    os.chdir(run.private_folder)
+    if launch.network.ray:
+        _connect(launch.network.ray)
+    else:
+        run.announce_ray(_start_head(launch, ray_folder(run.private_folder)))
+    workers = RayWorkers(run.job)
+    with suppress(RayError):  # Ray itself has died, and the supervisor will start it again.
+        while True:
+            wanted = 0 if run.is_stopping else run.actors_wanted()
+            with suppress(*OUTAGES):
+                workers.keep(min(_slots(launch), MAX_ACTORS if wanted is None else wanted))
+            time.sleep(_POLL_SECONDS)
+    os._exit(1)
+
+
+def _slots(launch: Launch) -> int:
+    if launch.network.is_cluster:
+        return int(ray.cluster_resources().get("CPU", 0))
+    return launch.room_for_actors
+
+
+def _start_head(launch: Launch, folder: Path) -> str:
+    cpus = min(machine.cores(), _MOST_WORKERS_STARTING)
+    if launch.network.listen:
+        cpus = min(launch.actors, launch.room_for_actors)
+    folder.mkdir()
+    ray.init(
+        address="local",
+        num_cpus=cpus,
+        num_gpus=0,
+        object_store_memory=OBJECT_STORE_BYTES,
+        include_dashboard=False,
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+        _node_ip_address=launch.network.own_ip or LOOPBACK,
+        _temp_dir=str(folder),
+        _plasma_directory=str(folder),
+    )
+    return str(ray.get_runtime_context().gcs_address)
+
+
+def _connect(address: str) -> None:
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except AuthenticationError:
+        raise QfleetError(
+            f"wrong or missing token for the Ray cluster at {address}; give it in RAY_AUTH_TOKEN, "
+            "or its file in RAY_AUTH_TOKEN_PATH"
+        ) from None
+    except (RuntimeError, ValueError, ConnectionError) as error:
+        raise QfleetError(f"cannot use the Ray cluster at {address}: {error}") from None
+
+
+if __name__ == "__main__":
+    run_as_child(main)

@@ -1,0 +1,87 @@
+"""The usual way to run: the learner in a process of its own, and another that keeps Ray actors."""
+
+import secrets
+import signal
+import time
+from contextlib import suppress
+
+from ..agent.checkpoints import load_checkpoint
+from ..agent.errors import QfleetError
+from ..agent.status import saved_status
+from ..replay.connection import OUTAGES
+from .learner_process import STOPPED
+from .live_runs import LiveRun
+from .processes import Child, python_module
+from .ray_cluster import prepare_node
+from .restarts import Service, describe_exit
+
+_POLL_SECONDS = 0.1
+_SECONDS_FOR_ACTORS_TO_STOP = 3
+_SECONDS_FOR_LEARNER_TO_STOP = 60
+
+
+class ProcessFleet:
+    def __init__(self, run: LiveRun, folder_lock: int, secret: str | None) -> None:
+        self._run = run
+        self._folder_lock = folder_lock
+        self._token = secret or secrets.token_hex(32)
+        self._keeper = Service(
+            "Ray", self._start_keeper, lambda: saved_status(run.folder).steps, is_shown=True
+        )
+        self._learner = Service(
+            "the learner", self._start_learner, self._saved_updates, is_shown=True
+        )
+
+    def advance(self) -> bool:
+        code = self._learner.poll()
+        if code:
+            with suppress(*OUTAGES):
+                self._run.control.withdraw_status()
+            self._learner.restart(code)
+        self._keeper.keep_alive()
+        time.sleep(_POLL_SECONDS)
+        return code != 0
+
+    def stop(self) -> None:
+        """Actors send what they hold, and then the learner takes it in and saves."""
+        learner, deadline = self._learner.child, time.monotonic() + _SECONDS_FOR_ACTORS_TO_STOP
+        with suppress(*OUTAGES):
+            while self._keeper.child.is_alive and learner.is_alive and time.monotonic() < deadline:
+                if not self._run.control.actors():
+                    break
+                time.sleep(_POLL_SECONDS)
+        self._keeper.close()
+        learner.ask_to_end(_SECONDS_FOR_LEARNER_TO_STOP)
+        code = self._learner.poll()
+        if code not in (0, STOPPED, -signal.SIGTERM):
+            cause = "it did not answer" if code is None else describe_exit(code)
+            raise QfleetError(
+                f"the learner did not save, as {cause}; the run resumes from its last checkpoint\n"
+                f"{learner.last_words}".strip()
+            )
+
+    def close(self) -> None:
+        self._keeper.close()
+        self._learner.child.ask_to_end(_SECONDS_FOR_LEARNER_TO_STOP)
+        self._learner.close()
+
+    def _start_learner(self) -> Child:
+        folder = self._run.private_folder
+        command = python_module(f"{__package__}.learner_process", str(folder))
+        return Child(command, folder, pass_fds=[self._folder_lock])
+
+    def _start_keeper(self) -> Child:
+        folder, environment = self._run.private_folder, None
+        if not self._run.job.launch.network.ray:
+            self._run.announce_ray(None)
+            environment = prepare_node(folder, self._token)
+        with suppress(*OUTAGES):
+            for name in self._run.control.heartbeats():
+                self._run.control.forget(name)
+        return Child(
+            python_module(f"{__package__}.keeper_process", str(folder)), folder, environment
+        )
+
+    def _saved_updates(self) -> int:
+        checkpoint = load_checkpoint(self._run.folder, groups=())
+        return int(checkpoint.description["updates"]) if checkpoint else 0

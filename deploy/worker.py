@@ -1,0 +1,35 @@
+"""The Ray actor: a process, on any machine, that runs one acting or evaluation loop."""
+
+import os
+import socket
+import time
+
+from pydantic import TypeAdapter
+
+from ..agent.errors import QfleetError
+from .door import check_versions
+from .job import Job
+from .loops import run_until_done
+
+_SECONDS_TO_REACH_REDIS = 30
+
+
+class Worker:
+    def run(self, versions: dict[str, str], job_json: bytes, name: str, evaluates: bool) -> None:
+        check_versions(versions, socket.gethostname())
+        import torch
+
+        from ..actors.actor import Actor
+        from ..actors.evaluation import Evaluator
+
+        job = TypeAdapter(Job).validate_json(job_json)
+        deadline = time.monotonic() + _SECONDS_TO_REACH_REDIS
+        while not job.address.is_up():
+            if time.monotonic() > deadline:
+                raise QfleetError(f"{socket.gethostname()} cannot reach Redis at {job.address.url}")
+            time.sleep(0.5)
+        torch.set_num_threads(1)
+        if evaluates:
+            os.nice(5)
+        loop_class = Evaluator if evaluates else Actor
+        run_until_done(loop_class(job.launch.settings, job.launch.num_actions, job.address, name))

@@ -1,0 +1,86 @@
+"""Carries the learner through the loss of Redis: it saves, waits, and starts as it always does."""
+
+import errno
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..agent.errors import QfleetError
+from ..agent.run_folder import RunFolder
+from ..agent.settings import Settings
+from ..agent.status import State
+from ..replay.connection import OUTAGES, Address, RedisError
+from .learner import Learner
+
+logger = logging.getLogger(__name__)
+
+
+class RecoveringLearner:
+    def __init__(
+        self, settings: Settings, num_actions: int, folder: RunFolder, address: Address, device: str
+    ) -> None:
+        self._arguments = settings, num_actions, folder, address, device
+        self._folder = folder
+        self._address = address
+        self.learner: Learner | None = None
+        self._is_stopping = False
+        self.is_finished = False
+
+    @property
+    def is_done(self) -> bool:
+        return self.learner is None and (self._is_stopping or self.is_finished)
+
+    def start(self) -> Learner:
+        self.learner = Learner(*self._arguments)
+        self.learner.start()
+        return self.learner
+
+    def stop(self) -> None:
+        """Take in what has arrived, save and end. Safe in a signal handler."""
+        self._is_stopping = True
+
+    def tick(self) -> bool:
+        with self._naming_a_full_disk():
+            try:
+                return self._tick()
+            except OUTAGES as error:
+                if not self._is_stopping:
+                    logger.warning(
+                        "Lost Redis (%s). The log will refill it.", str(error).strip(".")
+                    )
+                self._close("stopped" if self._is_stopping else "killed")
+                return False
+            except BaseException as error:
+                with suppress(OSError):
+                    # Any error but Redis's may have left the state unsound.
+                    self._close("failed", saves=isinstance(error, RedisError))
+                raise
+
+    def _tick(self) -> bool:
+        if self.learner is None and (self.is_done or not self._address.is_up()):
+            return False
+        learner, is_stopping = self.learner or self.start(), self._is_stopping
+        worked = learner.tick(may_update=not is_stopping)
+        self.is_finished = learner.is_finished
+        if self.is_finished or (is_stopping and not worked):
+            self._close("finished" if self.is_finished else "stopped")
+        return worked
+
+    def _close(self, state: State, saves: bool = True) -> None:
+        try:
+            if self.learner:
+                self.learner.close(state, saves)
+        finally:
+            self.learner = None
+
+    @contextmanager
+    def _naming_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise QfleetError(
+                f"the disk that holds {self._folder.path} is full ({error.strerror}). The last "
+                "checkpoint and the replay are kept; free some space, and the same command resumes"
+            ) from None
