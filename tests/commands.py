@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import time
+import urllib.request
 from pathlib import Path
 
 import psutil
@@ -92,6 +93,11 @@ class Commands:
             process.kill()
             process.wait()
             process.stdout.close()
+
+
+def fetch(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+        return json.load(response)
 
 
 def patched(folder, code):

@@ -1,4 +1,4 @@
-"""`--listen` and `join` across network namespaces, and a Redis and Ray that the user already has."""
+"""`--listen` and `join` across network namespaces, and a Redis and Ray of the user's own."""
 
 import secrets
 import subprocess

@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import sysconfig
-import urllib.request
 from pathlib import Path
 
 import psutil
@@ -21,7 +20,7 @@ from qfleet.agent.run_folder import RunFolder
 from qfleet.cli.main import main
 from qfleet.deploy import launch
 
-from .commands import LIGHT, descendants, still_running, wait_for
+from .commands import LIGHT, descendants, fetch, still_running, wait_for
 from .helpers import assert_same_arrays
 
 ROOT = Path(__file__).parents[1]
@@ -29,11 +28,6 @@ ROOT = Path(__file__).parents[1]
 
 def checkpoint(run):
     return load_checkpoint(RunFolder(Path(run)))
-
-
-def fetch(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
-        return json.load(response)
 
 
 def tensorboard_url(process):

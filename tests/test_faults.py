@@ -104,7 +104,8 @@ pathlib.Path.replace = replace_or_die
 
 def test_when_everything_is_killed_at_once_the_same_command_resumes(qfleet):
     # Segments of Pong this long would take 40 s to fill.
-    line = f"{TRAIN_CATCH.replace('catch', 'pong')} --replay.segment-steps 1000 --checkpoint-minutes 0.05"
+    line = TRAIN_CATCH.replace("catch", "pong")
+    line += " --replay.segment-steps 1000 --checkpoint-minutes 0.05"
     slow_pong = SLOW_CATCH.replace("catch", "atari").replace("Catch", "Atari")
     train = qfleet.start(line, **patched(Path.cwd(), slow_pong))
     first = qfleet.trains_on("run", 120)
