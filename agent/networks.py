@@ -28,7 +28,7 @@ class Torso(NamedTuple):
 
 
 TORSOS = {
-    "small": Torso([Convolution(16, 4, 4), Convolution(32, 3, 2), Convolution(32, 3, 2)], 256),
+    "small": Torso([Convolution(16, 4, 4), Convolution(32, 3, 2), Convolution(32, 4, 2)], 256),
     "nature": Torso([Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1)], 512),
 }
 

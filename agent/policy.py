@@ -51,9 +51,9 @@ def load_policy(path: str | os.PathLike[str], best: bool = False) -> Policy:
     """A run's latest policy, or the one that did best in the evaluations during training."""
     folder = RunFolder(Path(path))
     settings = folder.read_settings()
-    checkpoint = load_best(folder) if best else load_checkpoint(folder, groups=["online"])
+    checkpoint = load_best(folder) if best else load_checkpoint(folder, groups=["policy"])
     if checkpoint is None:
         raise QfleetError(f"{folder.path} has no {'evaluation' if best else 'checkpoint'} yet")
     policy = Policy(settings, checkpoint.description["num_actions"])
-    policy.network.set_state(checkpoint.groups["online"])
+    policy.network.set_state(checkpoint.groups["policy"])
     return policy

@@ -5,7 +5,6 @@ PRESETS: dict[str, dict[str, object]] = {
     "fleet": {
         "steps": 50_000_000,
         "games": 128,
-        "n-steps": 3,
         "epsilon.schedule": "ladder",
         "network.torso": "nature",
         "learner.batch-size": 512,

@@ -54,12 +54,15 @@ class LearnerSettings:
         True,
         "Double DQN: the online network picks the next action and the target network values it.",
     )
-    shift_pixels: int = setting(2, "Largest random shift of a training input.", ge=0, le=20)
+    shift_pixels: int = setting(4, "Largest random shift of a training input.", ge=0, le=20)
     shift_steps: int = setting(
-        250_000, "Steps over which the share of shifted inputs falls from all to none.", ge=1
+        500_000, "Steps over which the share of shifted inputs falls from all to none.", ge=1
     )
     target_sync_updates: int = setting(
         60, "Updates between copies of the online network to the target network.", ge=1
+    )
+    average_updates: int = setting(
+        100, "The policy's weights are the online network's, averaged over so many updates.", ge=1
     )
     publish_updates: int = setting(8, "Updates between new weights for the actors.", ge=1)
     threads: int | None = setting(
@@ -165,7 +168,7 @@ class Settings:
         le=16_384,
     )
     gamma: float = setting(0.99, "The discount.", ge=0, le=1)
-    n_steps: int = setting(5, "Rewards summed before the target bootstraps.", ge=1, le=100)
+    n_steps: int = setting(3, "Rewards summed before the target bootstraps.", ge=1, le=100)
     checkpoint_minutes: float = setting(5.0, "Longest time between checkpoints.", gt=0)
     epsilon: EpsilonSettings = EpsilonSettings()
     network: NetworkSettings = NetworkSettings()

@@ -56,6 +56,7 @@ class DQN:
         torch.manual_seed(settings.seed)
         self.online = QNetwork(settings, num_actions).to(device)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
+        self.averaged = copy.deepcopy(self.target)
         head_weights = [1.0, settings.bonus.loss_weight][: self.online.heads]
         self._head_weights = torch.tensor(head_weights, device=device)
         self._optimizer = self._make_optimizer()
@@ -98,6 +99,7 @@ class DQN:
         self._optimizer.param_groups[0]["lr"] = learning_rate
         self._optimizer.step()
         self.updates += 1
+        self._average()
         return result
 
     @property
@@ -108,9 +110,10 @@ class DQN:
         self.target.load_state_dict(self.online.state_dict())
 
     def weights(self) -> dict[str, Array]:
+        """Those of the policy, with which all games are played."""
         if not all(parameter.isfinite().all() for parameter in self.online.parameters()):
             raise Diverged(self.updates)
-        return self.online.get_state()
+        return self.averaged.get_state()
 
     def get_state(self) -> dict[str, dict[str, Array]]:
         optimizer = {
@@ -118,10 +121,16 @@ class DQN:
             for name, parameter in self.online.named_parameters()
             for key, tensor in self._optimizer.state[parameter].items()
         }
-        return {"online": self.weights(), "target": self.target.get_state(), "optimizer": optimizer}
+        return {
+            "policy": self.weights(),
+            "online": self.online.get_state(),
+            "target": self.target.get_state(),
+            "optimizer": optimizer,
+        }
 
     def set_state(self, groups: Mapping[str, Mapping[str, Array]], updates: int) -> None:
         self.updates = updates
+        self.averaged.set_state(groups["policy"])
         self.online.set_state(groups["online"])
         self.target.set_state(groups["target"])
         parameters = dict(self.online.named_parameters())
@@ -134,6 +143,13 @@ class DQN:
                 tensor = torch.empty_like(parameters[name]).copy_(tensor)
             state[list(parameters).index(name)][key] = tensor
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+
+    def _average(self) -> None:
+        # The window starts short, so that the random first weights are soon forgotten.
+        window_updates = min(self._settings.average_updates, 1 + self.updates // 10)
+        latest = self.online.state_dict()
+        for name, mean in self.averaged.state_dict().items():
+            mean.lerp_(latest[name], 1 / window_updates)
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
         parameters, learning_rate = self.online.parameters(), self._settings.learning_rate

@@ -46,7 +46,7 @@ class Saver:
             self._best_score = score
             description = {"num_actions": num_actions, "steps": evaluation.steps, "score": score}
             best = Checkpoint(
-                description, {"online": safetensors.numpy.load(evaluation.safetensors)}
+                description, {"policy": safetensors.numpy.load(evaluation.safetensors)}
             )
             self._writes.append(self._thread.submit(save_best, self._folder, best))
 

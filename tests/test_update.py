@@ -80,6 +80,25 @@ def test_a_loss_that_is_not_finite_changes_nothing(device):
     assert_same_arrays(dqn.get_state(), before)
 
 
+def test_the_policy_is_a_running_average_of_the_online_network():
+    dqn = DQN(small_settings({"learner.average-updates": 2}), 3, torch.device("cpu"))
+    update(dqn, random_batch())
+    assert_same_arrays(dqn.weights(), dqn.online.get_state())
+    for _ in range(30):
+        update(dqn, random_batch())
+    before = dqn.weights()
+    update(dqn, random_batch())
+    for name, latest in dqn.online.get_state().items():
+        np.testing.assert_allclose(dqn.weights()[name], (before[name] + latest) / 2, atol=1e-7)
+
+
+@pytest.mark.parametrize("torso", ["small", "nature"])
+def test_the_network_sees_every_corner_of_the_frame(torso):
+    inputs = torch.randn(8, 4, 84, 84, requires_grad=True)
+    QNetwork(small_settings({"network.torso": torso}), 3)(inputs).sum().backward()
+    assert inputs.grad.abs().sum(dim=(0, 1)).all()
+
+
 def test_the_nature_network_has_the_papers_size():
     plain = {"network.dueling": False, "network.normalize": False, "bonus.beta": 0}
     network = QNetwork(small_settings(plain | {"network.torso": "nature"}), 4)
@@ -103,7 +122,10 @@ def test_inputs_are_centred_scaled_and_shifted(torso, device):
 
 
 def test_shifts_stay_in_bounds_and_fade_out():
-    settings, rng = LearnerSettings(batch_size=10_000, shift_steps=100), np.random.default_rng(0)
+    settings, rng = (
+        LearnerSettings(batch_size=10_000, shift_pixels=2, shift_steps=100),
+        np.random.default_rng(0),
+    )
     early, halfway, late = (random_shifts(settings, steps, rng) for steps in (0, 50, 100))
     assert set(early.ravel()) == {-2, -1, 0, 1, 2}
     assert halfway.any(axis=1).mean() == pytest.approx(24 / 25 / 2, abs=0.02)
