@@ -1,5 +1,6 @@
 """The usual way to run: the learner in a process of its own, and another that keeps Ray actors."""
 
+import os
 import secrets
 import signal
 import time
@@ -18,6 +19,8 @@ from .restarts import Service, describe_exit
 _POLL_SECONDS = 0.1
 _SECONDS_FOR_ACTORS_TO_STOP = 3
 _SECONDS_FOR_LEARNER_TO_STOP = 60
+# Otherwise glibc hands a batch's memory back after each update, and faults it in again.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TOP_PAD_": str(2**27)}
 
 
 class ProcessFleet:
@@ -68,7 +71,7 @@ class ProcessFleet:
     def _start_learner(self) -> Child:
         folder = self._run.private_folder
         command = python_module(f"{__package__}.learner_process", str(folder))
-        return Child(command, folder, pass_fds=[self._folder_lock])
+        return Child(command, folder, _KEEP_FREED_MEMORY | dict(os.environ), [self._folder_lock])
 
     def _start_keeper(self) -> Child:
         folder, environment = self._run.private_folder, None

@@ -33,7 +33,8 @@ _ENVIRONMENT = {
     "RAY_gcs_rpc_server_reconnect_timeout_s": "30",
     "RAY_ROTATION_MAX_BYTES": str(2 * 10**6),
     "RAY_ROTATION_BACKUP_COUNT": "1",
-    "RAY_event_stats_print_interval_ms": "-1",
+    # Hourly. At -1, the head prints them without a pause, which takes a whole core.
+    "RAY_event_stats_print_interval_ms": "3600000",
     "AUTOSCALER_LOG_CLUSTER_STATUS": "0",
 }
 _LONGEST_FOLDER_BYTES = 40

@@ -44,8 +44,11 @@ def test_killed_and_hung_actors_are_replaced_and_a_paused_learner_is_waited_for(
         actors_bytes = sum(psutil.Process(pid).memory_info().rss for pid in before["actor_pids"])
         return actors_bytes, redis.dbsize()
 
+    ray = [named(train, "gcs_server"), named(train, "raylet/raylet")]
     learner.suspend()
+    ray_cpu_seconds = sum(sum(process.cpu_times()[:2]) for process in ray)
     time.sleep(5)
+    assert sum(sum(process.cpu_times()[:2]) for process in ray) < ray_cpu_seconds + 1
     actors_bytes, keys = memory_bytes()
     paused = qfleet.status_when("run", lambda status: status["state"] == "waiting", 30)
     assert paused["bottleneck"] == "learner" and paused["actor_pids"] == before["actor_pids"]

@@ -168,7 +168,7 @@ def test_divergence_reaches_no_priority_actor_or_checkpoint(tmp_path, address):
 
 
 def test_the_loaded_policy_is_the_trained_one(tmp_path, address):
-    network = Pipeline(small_settings(), tmp_path, address).run_to(400).stop().learner.dqn.online
+    network = Pipeline(small_settings(), tmp_path, address).run_to(400).stop().learner.dqn.averaged
     observations, policy = random_batch().observations, load_policy(tmp_path)
     expected = network(network.inputs(observations))[:, 0].detach().numpy()
     np.testing.assert_allclose(policy.q_values(observations), expected, atol=1e-5)
