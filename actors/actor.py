@@ -4,6 +4,9 @@ import itertools
 import secrets
 from collections import deque
 
+import torch
+
+from ..agent.networks import uses_bfloat16
 from ..agent.policy import Policy
 from ..agent.settings import Settings
 from ..replay.connection import Address
@@ -38,8 +41,9 @@ class Actor:
         self._weights = WeightsChannel(address)
         self._control = Control(address)
         self._pulse = Pulse(self._control, name)
-        self._policy = Policy(settings, num_actions)
-        self._has_weights = False
+        self._policy = Policy(settings, num_actions, uses_bfloat16(settings, torch.device("cpu")))
+        self._weights_steps: int | None = None
+        self._refresh_at_steps_played = 0
         incarnation = secrets.randbits(64)
         self._ids = (SegmentId(incarnation, sequence) for sequence in itertools.count())
         self._rollout: Rollout | None = None
@@ -75,12 +79,21 @@ class Actor:
         return self._rollout
 
     def _play(self, rollout: Rollout, steps: int) -> None:
-        if weights := self._weights.pull():
-            self._policy.load_weights(weights.safetensors)
-            self._has_weights = True
+        self._refresh_weights()
+        policy = None
+        if self._weights_steps is not None:
+            policy, self._pulse.policy_lag_steps = self._policy, max(0, steps - self._weights_steps)
         for _ in range(0, STEPS_PER_TICK, len(rollout.places)):
-            self._unsent += rollout.step(self._policy if self._has_weights else None, steps)
+            self._unsent += rollout.step(policy, steps)
             self._pulse.steps_played += len(rollout.places)
+
+    def _refresh_weights(self) -> None:
+        """By steps played and not by the clock, so more actors alone make no more traffic."""
+        if self._pulse.steps_played >= self._refresh_at_steps_played:
+            if weights := self._weights.pull():
+                self._policy.load_weights(weights.safetensors)
+                self._weights_steps = weights.steps
+            self._refresh_at_steps_played = self._pulse.steps_played + self._settings.refresh_steps
 
     def _send(self) -> None:
         while self._unsent:

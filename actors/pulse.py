@@ -15,7 +15,7 @@ class Pulse:
         self._serials = itertools.count()
         self._timer = Timer(period_seconds=1, starts_due=True)
         self.busy = BusyMeter()
-        self.steps_played = 0
+        self.steps_played = self.policy_lag_steps = 0
 
     def beat(self, slot: int | None = None, extra_seconds: float = 0) -> None:
         """Beat if it is time to, or to announce a piece of slow work."""
@@ -27,6 +27,7 @@ class Pulse:
                 slot=slot,
                 busy_share=self.busy.share(),
                 steps_played=self.steps_played,
+                policy_lag_steps=self.policy_lag_steps,
                 extra_seconds=extra_seconds,
             )
             self._control.beat(self._name, heartbeat)

@@ -1,13 +1,20 @@
-"""`QNetwork.inputs` in one pass. On a CPU, PyTorch's version takes as long as the small network."""
+"""`device_inputs` in one pass. On a CPU, PyTorch's version takes as long as the small network."""
 
 import numba
 import numpy as np
+import torch
+from torch import Tensor
 
 from .arrays import FRAME_BYTES, STACK_FRAMES, Array
 
 
+def cpu_inputs(pixels: Tensor, mean_frame: Tensor, scale: float, offsets: Tensor | None) -> Tensor:
+    rolls = np.zeros(len(pixels), int) if offsets is None else offsets.numpy()
+    return torch.from_numpy(_inputs(pixels.numpy(), mean_frame.numpy(), scale, rolls))
+
+
 @numba.njit(cache=True, nogil=True)
-def compiled_inputs(pixels: Array, mean_frame: Array, scale: float, offsets: Array) -> Array:
+def _inputs(pixels: Array, mean_frame: Array, scale: float, offsets: Array) -> Array:
     inputs = np.empty((len(pixels), FRAME_BYTES * STACK_FRAMES), np.float32)
     for n in range(len(pixels)):
         split = -offsets[n] % FRAME_BYTES

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -37,8 +36,9 @@ class QNetwork(nn.Module):
     mean_frame: Tensor
     head_units: Tensor
 
-    def __init__(self, settings: Settings, num_actions: int) -> None:
+    def __init__(self, settings: Settings, num_actions: int, is_mixed: bool = False) -> None:
         super().__init__()
+        self._is_mixed = is_mixed
         self.num_actions = num_actions
         self.heads = settings.heads
         self._settings = settings.network
@@ -55,41 +55,49 @@ class QNetwork(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Q-values, as (batch, head, action)."""
-        outputs: Tensor = self.output(self.torso(inputs)).unflatten(1, (self.heads, -1))
+        with torch.autocast(
+            inputs.device.type, torch.bfloat16, self._is_mixed, cache_enabled=False
+        ):
+            hidden = self.torso(inputs)
+        # In full precision, since actions' values can differ by less than bfloat16's rounding.
+        outputs: Tensor = self.output(hidden.float()).unflatten(1, (self.heads, -1))
         outputs = outputs * self.head_units[:, None]
         if not self._settings.dueling:
             return outputs
         value, advantages = outputs[..., :1], outputs[..., 1:]
         return value + advantages - advantages.mean(dim=-1, keepdim=True)
 
-    def inputs(self, observations: Array, shifts: Array | None = None) -> Tensor:
+    def inputs(self, observations: Tensor, shifts: Tensor | None = None) -> Tensor:
         """Stacks of grey frames as `forward` takes them, each rolled by its (down, right) shift."""
         pixels = observations.reshape(len(observations), STACK_FRAMES, FRAME_BYTES)
-        offsets = np.zeros(len(pixels), int) if shifts is None else shifts @ (FRAME_SHAPE[1], 1)
+        offsets = None if shifts is None else shifts[:, 0] * FRAME_SHAPE[1] + shifts[:, 1]
         scale = 1 / 32 if self._settings.normalize else 1 / 255
-        if self._settings.torso == "small" and self.mean_frame.is_cpu:
-            from .cpu_inputs import compiled_inputs  # Here, so that no other case needs Numba.
+        if pixels.is_cpu and not torch.compiler.is_compiling():
+            from .cpu_inputs import cpu_inputs  # Here, so that a GPU's update needs no Numba.
 
-            flat = torch.from_numpy(
-                compiled_inputs(pixels, self.mean_frame.numpy(), scale, offsets)
-            )
+            flat = cpu_inputs(pixels, self.mean_frame, scale, offsets)
         else:
-            flat = _inputs(pixels, self.mean_frame, scale, offsets)
+            flat = device_inputs(pixels, self.mean_frame, scale, offsets)
         return flat.view(len(pixels), *FRAME_SHAPE, STACK_FRAMES).permute(0, 3, 1, 2)
 
-    def fit_mean_frame(self, observations: Array) -> None:
+    def fit_mean_frame(self, observations: Tensor) -> None:
         if self._settings.normalize:
-            self.mean_frame[:] = torch.from_numpy(observations[:, -1].mean(axis=0).ravel())
+            self.mean_frame[:] = observations[:, -1].float().mean(dim=0).flatten()
 
     def get_state(self) -> dict[str, Array]:
-        return {name: to_array(tensor) for name, tensor in self.state_dict().items()}
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 
     def set_state(self, state: Mapping[str, Array]) -> None:
         self.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
 
 
-def to_array(tensor: Tensor) -> Array:
-    return tensor.detach().cpu().numpy().copy()
+def uses_bfloat16(settings: Settings, device: torch.device) -> bool:
+    """Only where the hardware has it. PyTorch's emulation is slower than full precision."""
+    if not settings.network.mixed_precision:
+        return False
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def _layers(torso: Torso, normalize: bool) -> nn.Sequential:
@@ -107,13 +115,11 @@ def _layers(torso: Torso, normalize: bool) -> nn.Sequential:
     )
 
 
-def _inputs(pixels: Array, mean_frame: Tensor, scale: float, offsets: Array) -> Tensor:
-    device = mean_frame.device
-    channels_last = torch.stack(torch.tensor(pixels, device=device).unbind(dim=1), dim=2)
-    inputs = channels_last.float().sub_(mean_frame[:, None]).mul_(scale)
-    if not offsets.any():
-        return inputs
-    places = (
-        torch.arange(FRAME_BYTES, device=device) - torch.tensor(offsets, device=device)[:, None]
-    )
-    return inputs.take_along_dim((places % FRAME_BYTES)[:, :, None], dim=1)
+def device_inputs(
+    pixels: Tensor, mean_frame: Tensor, scale: float, offsets: Tensor | None
+) -> Tensor:
+    inputs = (pixels.transpose(1, 2).float() - mean_frame[:, None]) * scale
+    if offsets is not None:
+        places = torch.arange(FRAME_BYTES, device=pixels.device) - offsets[:, None]
+        inputs = inputs.take_along_dim((places % FRAME_BYTES)[:, :, None], dim=1)
+    return inputs.contiguous()

@@ -18,9 +18,11 @@ from .settings import Settings
 class Policy:
     """Takes batches of observations: uint8 arrays of shape (batch, 4, 84, 84)."""
 
-    def __init__(self, settings: Settings, num_actions: int) -> None:
+    def __init__(self, settings: Settings, num_actions: int, is_mixed: bool = False) -> None:
         self.settings = settings
-        self.network = QNetwork(settings, num_actions)
+        self.network = QNetwork(settings, num_actions, is_mixed)
+        if is_mixed:
+            self.network.torso.bfloat16()
 
     def act(self, observations: Array) -> Array:
         """The action with the best expected score, for each observation."""
@@ -34,13 +36,13 @@ class Policy:
     @torch.inference_mode()
     def head_values(self, observations: Array) -> Array:
         """Every head's values, as (batch, head, action)."""
-        observations = np.ascontiguousarray(observations)
+        observations = np.require(observations, requirements=["C", "W"])
         if observations.shape[1:] != OBSERVATION_SHAPE or observations.dtype != np.uint8:
             raise ValueError(
                 "observations should be uint8 of shape (batch, 4, 84, 84), "
                 f"not {observations.dtype} of shape {observations.shape}"
             )
-        values: Array = self.network(self.network.inputs(observations)).numpy()
+        values: Array = self.network(self.network.inputs(torch.from_numpy(observations))).numpy()
         return values
 
     def load_weights(self, encoded: bytes) -> None:

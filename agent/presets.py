@@ -5,8 +5,10 @@ PRESETS: dict[str, dict[str, object]] = {
     "fleet": {
         "steps": 50_000_000,
         "games": 128,
+        "refresh-steps": 400,
         "epsilon.schedule": "ladder",
         "network.torso": "nature",
+        "network.mixed-precision": True,
         "learner.batch-size": 512,
         "learner.optimizer": "adam",
         "learner.learning-rate": 2.5e-4,

@@ -35,6 +35,9 @@ class NetworkSettings:
         True,
         "Subtract the warm-up's mean frame from the input, and use LayerNorm on the hidden layer.",
     )
+    mixed_precision: bool = setting(
+        False, "The learner and the actors run the torso in bfloat16, on hardware that has it."
+    )
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,10 @@ class LearnerSettings:
         100, "The policy's weights are the online network's, averaged over so many updates.", ge=1
     )
     publish_updates: int = setting(8, "Updates between new weights for the actors.", ge=1)
+    compile: bool = setting(True, "On CUDA, compile the update and capture it as a graph.")
     threads: int | None = setting(
         None,
-        "PyTorch's CPU threads. Unless given, up to 4 of the cores that the actors leave.",
+        "Threads for PyTorch and for counts. Unless given, up to 4 of the cores that actors leave.",
         ge=1,
         le=1024,
     )
@@ -81,6 +85,11 @@ class ReplaySettings:
         None,
         "Most bytes kept in Redis. Unless given, half of its maxmemory or of the machine's memory.",
         ge=10**6,
+    )
+    resident_bytes: int | None = setting(
+        None,
+        "Most bytes of frames on the learner's device. Unless given, all that fit on a GPU.",
+        ge=0,
     )
     ratio: float = setting(
         4.0,
@@ -166,6 +175,9 @@ class Settings:
         "Games in flight, shared out among the actors; each actor has at least one.",
         ge=1,
         le=16_384,
+    )
+    refresh_steps: int = setting(
+        64, "Steps that an actor plays between looks for new weights.", ge=1
     )
     gamma: float = setting(0.99, "The discount.", ge=0, le=1)
     n_steps: int = setting(3, "Rewards summed before the target bootstraps.", ge=1, le=100)

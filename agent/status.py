@@ -41,6 +41,7 @@ class Status(BaseModel):
     actors_running: int = 0
     actor_pids: list[int] = []
     actor_hosts: list[str] = []
+    policy_lag_steps: int = 0
     learner_pid: int | None = None
     replay_steps: int = 0
     replay_bytes: int = 0

@@ -1,30 +1,20 @@
-"""For random play in several games: CTS frames a second on one core, and Redis bytes a step."""
+"""For random play in several games, on one core: the speeds of ingest and of CTS, and memory."""
 
 import argparse
-import itertools
 import time
-from contextlib import closing
 
-from qfleet.actors.rollout import Rollout
+from common import keep_to_one_core, new_learner, new_redis, random_play
+
 from qfleet.agent.arrays import STACK_FRAMES
 from qfleet.agent.settings import Settings
-from qfleet.deploy.locks import private_folder
-from qfleet.deploy.servers import own_redis_address, start_redis, wait_for_redis
 from qfleet.learner.counts import CTS, to_symbols
-from qfleet.replay.control import Seat
-from qfleet.replay.segment import Segment, SegmentId
+from qfleet.replay.segment import Segment
 from qfleet.replay.store import SegmentStore
-
-
-def random_play(game: str, steps: int) -> list[Segment]:
-    settings = Settings(env=game)
-    rollout = Rollout(settings, Seat(0, 1), 0, (SegmentId(2**63, i) for i in itertools.count()))
-    return [segment for _ in range(steps // settings.games) for segment in rollout.step(None, 0)]
 
 
 def cts_frames_per_second(segments: list[Segment]) -> float:
     """A new model takes the segments in their order of arrival, as it does in a run."""
-    batches = [to_symbols(s.frames()[STACK_FRAMES + s.carried_steps :]) for s in segments]
+    batches = [to_symbols(s.frames[STACK_FRAMES + s.carried_steps :]) for s in segments]
     CTS().update(batches[0])  # compiles
     model, start = CTS(), time.perf_counter()
     for batch in batches:
@@ -32,20 +22,20 @@ def cts_frames_per_second(segments: list[Segment]) -> float:
     return model.frames_seen / (time.perf_counter() - start)
 
 
-def redis_bytes_per_step(segments: list[Segment]) -> float:
-    """The growth of a new server's `used_memory`, so keys and the allocator's rounding count."""
-    with (
-        private_folder() as folder,
-        closing(start_redis(folder, address := own_redis_address(folder))) as server,
-    ):
-        wait_for_redis(server, address)
+def ingest(game: str, segments: list[Segment]) -> tuple[float, float]:
+    """Steps a second from Redis into the log and the index, and Redis's growth for each step."""
+    with new_redis() as address, new_learner(Settings(env=game), address) as (learner, _):
         client, store = address.connect(), SegmentStore(address)
-        before = client.info("memory")["used_memory"]
-        for segment in segments:
+        store.push(segments[0])
+        learner.tick(may_update=False)  # compiles
+        steps_before, bytes_before = learner.ingest.steps, client.info("memory")["used_memory"]
+        for segment in segments[1:]:
             store.push(segment)
-            store.acknowledge(store.deliveries()[0], run_steps=0)
-        steps = sum(segment.new_steps for segment in segments)
-        return (client.info("memory")["used_memory"] - before) / steps
+        start = time.perf_counter()
+        while learner.tick(may_update=False):
+            pass
+        seconds, steps = time.perf_counter() - start, learner.ingest.steps - steps_before
+        return steps / seconds, (client.info("memory")["used_memory"] - bytes_before) / steps
 
 
 def main() -> None:
@@ -53,11 +43,12 @@ def main() -> None:
     parser.add_argument("games", nargs="*", default=["pong", "seaquest", "ms_pacman", "freeway"])
     parser.add_argument("--steps", type=int, default=20_480)
     options = parser.parse_args()
-    print(f"{'game':12}{'CTS frames/s':>14}{'Redis bytes/step':>18}")
+    keep_to_one_core()
+    print(f"{'game':12}{'CTS frames/s':>14}{'ingest steps/s':>16}{'Redis bytes/step':>18}")
     for game in options.games:
         segments = random_play(game, options.steps)
-        rate, size = cts_frames_per_second(segments), redis_bytes_per_step(segments)
-        print(f"{game:12}{rate:14,.0f}{size:18,.0f}")
+        cts_rate, (rate, size) = cts_frames_per_second(segments), ingest(game, segments)
+        print(f"{game:12}{cts_rate:14,.0f}{rate:16,.0f}{size:18,.0f}")
 
 
 if __name__ == "__main__":

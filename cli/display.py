@@ -72,6 +72,7 @@ def status_table(status: Status) -> Table:
     }
     if is_live:
         rows["actors"] = f"{status.actors_running} running, {status.actors_wanted} wanted"
+        rows["policy lag"] = f"{status.policy_lag_steps:,} steps"
         rows["bottleneck"] = _ADVICE[status.bottleneck]
         if status.bottleneck == "learner" and status.learner_pid is None:
             rows["bottleneck"] = "learner (it is starting, or paused)"

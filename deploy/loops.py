@@ -7,6 +7,7 @@ from ..replay.connection import OUTAGES
 
 IDLE_SECONDS = 0.02
 _OUTAGE_SECONDS = 0.2
+_LONGEST_SLEEP_SECONDS = 0.5
 
 
 class Loop(Protocol):
@@ -25,6 +26,11 @@ def tick(loop: Loop) -> bool:
 
 
 def run_until_done(loop: Loop) -> None:
+    worked_at = time.monotonic()
     while not loop.is_done:
-        if not tick(loop):
-            time.sleep(IDLE_SECONDS)
+        if tick(loop):
+            worked_at = time.monotonic()
+        else:
+            # Hundreds of waiting actors would swamp Redis if they all kept asking.
+            idle_seconds = time.monotonic() - worked_at
+            time.sleep(min(IDLE_SECONDS + idle_seconds / 2, _LONGEST_SLEEP_SECONDS))

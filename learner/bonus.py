@@ -11,16 +11,16 @@ from .counts import CTS, exploration_bonus, pseudo_count, to_symbols
 class BonusScorer:
     """One count model for the whole fleet, which learns each visited frame once."""
 
-    def __init__(self, settings: BonusSettings) -> None:
+    def __init__(self, settings: BonusSettings, threads: int = 1) -> None:
         self._beta = settings.beta
-        self.model = CTS()
+        self.model = CTS(threads)
         self._last_bonuses: dict[tuple[int, int], tuple[int, Array]] = {}
 
     def count(self, segment: Segment) -> Array:
         """Learn the frames that the segment's new steps led to; return their pseudo-counts."""
         if not self._beta:
             return np.full(segment.new_steps, np.inf)
-        frames = segment.frames()[STACK_FRAMES + segment.carried_steps :]
+        frames = segment.frames[STACK_FRAMES + segment.carried_steps :]
         return pseudo_count(*self.model.update(to_symbols(frames)))
 
     def bonuses(self, segment: Segment, counts: Array) -> Array:

@@ -7,13 +7,15 @@ from statistics import fmean
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
+from ..agent.arrays import Array
 from ..agent.config import to_toml
 from ..agent.schedules import epsilons, learning_rate
 from ..agent.settings import Settings
 from ..agent.status import Status
 from ..replay.control import Evaluation
-from .dqn import UpdateResult
-from .ingest import Arrival
+from ..replay.segment import Segment
+from .counts import exploration_bonus
+from .trainer import UpdateResult
 
 LAYOUT = {
     "1 Scores": {
@@ -36,6 +38,7 @@ LAYOUT = {
         "Steps a second": "charts/SPS",
         "Samples a second": "charts/samples_per_second",
         "Actors": "fleet/actors",
+        "Policy lag in steps": "fleet/policy_lag_steps",
         "Actors' share of time busy": "fleet/actors_busy_share",
         "Learner's share of time busy": "fleet/learner_busy_share",
     },
@@ -68,11 +71,11 @@ class Charts:
             )
         self._writer.add_text("settings", f"```toml\n{to_toml(settings)}```", steps)
 
-    def note_arrival(self, arrival: Arrival, steps: int) -> None:
-        segment = arrival.segment
+    def note_arrival(self, segment: Segment, pseudo_counts: Array, steps: int) -> None:
         if self._settings.bonus.beta and segment.new_steps:
-            self._since_report["bonus/mean"].append(float(arrival.bonuses.mean()))
-            self._since_report["bonus/median_pseudo_count"].extend(arrival.pseudo_counts.tolist())
+            bonuses = exploration_bonus(pseudo_counts, self._settings.bonus.beta)
+            self._since_report["bonus/mean"].append(float(bonuses.mean()))
+            self._since_report["bonus/median_pseudo_count"].extend(pseudo_counts.tolist())
         if segment.ends_episode:
             group = "explorers" if segment.novelty_weight else "charts"
             self._unplotted_games[group].append((segment.episode_score, segment.episode_steps))
@@ -83,13 +86,13 @@ class Charts:
                 self._plotted_steps[group] = steps
 
     def note_update(self, result: UpdateResult) -> None:
-        self._since_report["losses/td_loss"].append(result.loss)
-        self._since_report["losses/gradient_norm"].append(result.gradient_norm)
+        self._since_report["losses/td_loss"].append(float(result.loss))
+        self._since_report["losses/gradient_norm"].append(float(result.gradient_norm))
         for tag, q in zip(["q_values", "novelty_q_values"], result.mean_q, strict=False):
             self._since_report[f"losses/{tag}"].append(float(q))
 
     def note_evaluation(self, evaluation: Evaluation) -> None:
-        self._writer.add_scalar("eval/score", fmean(evaluation.scores), evaluation.steps)
+        self._writer.add_scalar("eval/score", evaluation.mean_score, evaluation.steps)
 
     def report(self, status: Status, is_last: bool) -> None:
         if status.steps - self._reported_steps <= (0 if is_last else status.steps * REPORT_SPACING):
@@ -104,11 +107,12 @@ class Charts:
             "replay/steps": status.replay_steps,
             "replay/megabytes": status.replay_bytes / 1e6,
             "fleet/actors": status.actors_running,
+            "fleet/policy_lag_steps": status.policy_lag_steps,
             "fleet/actors_busy_share": status.actors_busy_share,
             "fleet/learner_busy_share": status.learner_busy_share,
         }
         if is_last:  # The actors may have left.
-            del scalars["fleet/actors"], scalars["fleet/actors_busy_share"]
+            scalars = {tag: value for tag, value in scalars.items() if "fleet/" not in tag}
         for tag, values in self._since_report.items():
             scalars[tag] = np.median(values) if "median" in tag else fmean(values)
         self._since_report.clear()

@@ -2,8 +2,11 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections import deque
 from typing import Any, NamedTuple
+
+import numpy as np
+import torch
 
 from ..agent.arrays import Array
 from ..agent.checkpoints import Checkpoint
@@ -19,33 +22,47 @@ from ..replay.store import SegmentStore
 from ..replay.transitions import to_transitions
 from .bonus import BonusScorer, head_rewards
 from .episodes import Episodes
+from .frames import FrameRing
+from .residence import resident_frames
 
-_SEGMENTS_PER_CALL = 256
+_SEGMENTS_PER_CALL = 32
 _SECONDS_BETWEEN_SYNCS = 3
 
 logger = logging.getLogger(__name__)
 
 
 class Arrival(NamedTuple):
+    record: Record
     segment: Segment
-    bonuses: Array
+    transitions: Array
+    frames: Array | None
+    """Decoded, if the device keeps them."""
     pseudo_counts: Array
 
 
 class Ingest:
+    """`fetch_arrivals` and `get_state` may run beside the update, but not beside `admit_next`."""
+
     def __init__(
-        self, settings: Settings, folder: RunFolder, store: SegmentStore, saved: Checkpoint | None
+        self,
+        settings: Settings,
+        folder: RunFolder,
+        store: SegmentStore,
+        saved: Checkpoint | None,
+        device: torch.device,
     ) -> None:
         self._settings = settings
         self._store = store
-        self._scorer = BonusScorer(settings.bonus)
+        self._scorer = BonusScorer(settings.bonus, torch.get_num_threads())
         self._evicted: list[SegmentId] = []
         # Redis also refuses a resent segment, but forgets what it has seen when it restarts.
         self._last_sequences: dict[int, int] = {}
         self._sync_timer = Timer(_SECONDS_BETWEEN_SYNCS)
+        self.arrivals: deque[Arrival] = deque()
         self.log = SegmentLog(folder.replay)
         max_bytes = replay_byte_limit(settings, store.memory_limit_bytes())
         self.index = ReplayIndex(settings.replay, settings.heads, max_bytes)
+        self.ring = FrameRing(resident_frames(settings, device), device)
         state = saved.description["ingest"] if saved else {}
         self.episodes = Episodes(folder.episodes, state.get("episodes"))
         self.steps: int = state.get("steps", 0)
@@ -66,21 +83,27 @@ class Ingest:
     def is_complete(self) -> bool:
         return self.steps >= self._settings.steps
 
-    def take_arrivals(self) -> Iterator[Arrival]:
+    def fetch_arrivals(self) -> None:
+        """All the slow work. The earlier arrivals must have been admitted."""
+        self._trim()
         if self._sync_timer.is_due():
             self.log.sync()
+        steps = self.steps
         for delivery in self._store.deliveries(_SEGMENTS_PER_CALL):
-            if self.is_complete:
+            if steps >= self._settings.steps:
                 return
             is_new = delivery.id.sequence > self._last_sequences.get(delivery.id.actor, -1)
-            if is_new and (arrival := self._take(delivery.id)):
-                yield arrival
-            self._store.acknowledge(delivery, self.steps)
+            if is_new and (arrival := self._take(delivery.id, steps)):
+                self.arrivals.append(arrival)
+                steps = arrival.record.steps
+            self._store.acknowledge(delivery, steps)
 
-    def trim(self) -> None:
-        """Delete the segments that have left the window. No batch may be on its way."""
-        self._store.delete(self._evicted)
-        self._evicted.clear()
+    def admit_next(self) -> Arrival:
+        """No batch may be on its way, since this can push frames out of the window."""
+        arrival = self.arrivals.popleft()
+        self._advance(arrival.record, arrival.segment)
+        self._add_to_window(arrival)
+        return arrival
 
     def get_state(self) -> tuple[dict[str, Any], dict[str, dict[str, Array]]]:
         self.log.sync()
@@ -99,7 +122,7 @@ class Ingest:
         self.log.close()
         self.episodes.close()
 
-    def _take(self, segment_id: SegmentId) -> Arrival | None:
+    def _take(self, segment_id: SegmentId, steps: int) -> Arrival | None:
         encoded = self._store.read(segment_id)
         try:
             segment = Segment.decode(encoded)
@@ -109,12 +132,10 @@ class Ingest:
             return None
         counts = self._scorer.count(segment)
         bonuses = self._scorer.bonuses(segment, counts)
-        steps = self.steps + segment.new_steps
-        record = Record(self.next_serial, steps, self.seconds, bonuses, encoded)
+        serial = self.next_serial + len(self.arrivals)
+        record = Record(serial, steps + segment.new_steps, self.seconds, bonuses, encoded)
         self.log.append(record)
-        self._advance(record, segment)
-        self._add_to_window(record, segment)
-        return Arrival(segment, bonuses[segment.carried_steps :], counts)
+        return self._unpack(record, segment, counts)
 
     def _follow_log(self, saved: Checkpoint | None) -> None:
         """Refill the replay, and catch up on the segments that came after the checkpoint."""
@@ -125,9 +146,9 @@ class Ingest:
         for record in self.log.records():
             segment = Segment.decode(record.encoded_segment)
             self._store.refill(segment.id, record.encoded_segment)
-            self._add_to_window(record, segment)
+            self._add_to_window(self._unpack(record, segment, np.zeros(0)))
             self._scorer.remember(segment, record.bonuses)
-            self.trim()
+            self._trim()
             if record.serial < saved_serial:
                 added_when_saved = self.index.added
             else:
@@ -142,9 +163,20 @@ class Ingest:
         if segment.ends_episode:
             self.episodes.add(record, segment)
 
-    def _add_to_window(self, record: Record, segment: Segment) -> None:
-        self._last_sequences[segment.id.actor] = segment.id.sequence
+    def _unpack(self, record: Record, segment: Segment, counts: Array) -> Arrival:
         settings, size = self._settings, len(record.encoded_segment)
         rewards = head_rewards(segment.rewards, record.bonuses, settings.bonus)
         transitions = to_transitions(segment, size, rewards, settings.gamma, settings.n_steps)
-        self._evicted += self.index.add(segment.id, size, transitions)
+        frames = segment.frames if self.ring.capacity else None
+        return Arrival(record, segment, transitions, frames, counts)
+
+    def _add_to_window(self, arrival: Arrival) -> None:
+        record, segment, transitions, frames, _ = arrival
+        self._last_sequences[segment.id.actor] = segment.id.sequence
+        if frames is not None:
+            transitions["frame_number"] += self.ring.append(frames)
+        self._evicted += self.index.add(segment.id, len(record.encoded_segment), transitions)
+
+    def _trim(self) -> None:
+        self._store.delete(self._evicted)
+        self._evicted.clear()

@@ -1,37 +1,37 @@
 """The learning loop: take segments in, update, publish weights, report and save."""
 
 import os
-from contextlib import ExitStack
-from statistics import fmean
+from contextlib import ExitStack, suppress
+from functools import partial
 
-import numpy as np
-import safetensors.numpy
 import torch
 
 from ..agent.checkpoints import Checkpoint, load_checkpoint
 from ..agent.meters import BusyMeter, RateMeter, Timer
 from ..agent.run_folder import RunFolder
-from ..agent.schedules import learning_rate
 from ..agent.settings import Settings
 from ..agent.status import State, Status, write_status
-from ..replay.connection import Address
-from ..replay.control import Control
+from ..replay.connection import Address, RedisError
+from ..replay.control import Control, with_actors
 from ..replay.ratio import ReplayRatio
-from ..replay.sampler import fetch_batch
+from ..replay.sampler import fetch_observations
 from ..replay.store import SegmentStore
-from ..replay.weights import Weights, WeightsChannel
+from .background import Background
+from .batches import BatchLoader
 from .charts import Charts
-from .dqn import DQN
+from .dqn import DQN, finite_arrays
 from .ingest import Ingest
-from .prefetch import Prefetcher
+from .publisher import Publisher
 from .saver import Saver
-
-_MEAN_FRAME_SAMPLES = 1024
-_SAMPLING_SEEDS = 3
+from .trainer import Trainer
 
 
 class Learner:
-    """Starts the run in `folder`, or resumes it."""
+    """Starts the run in `folder`, or resumes it.
+
+    Redis and the disk are left to other threads. Under `--sync` each is waited for at once, so that
+    nothing depends on timing.
+    """
 
     def __init__(
         self, settings: Settings, num_actions: int, folder: RunFolder, address: Address, device: str
@@ -39,7 +39,6 @@ class Learner:
         self._settings = settings
         self._folder = folder
         self._store = SegmentStore(address)
-        self._weights = WeightsChannel(address)
         self._control = Control(address)
 
         saved = load_checkpoint(folder)
@@ -47,7 +46,7 @@ class Learner:
         self.dqn = DQN(settings, num_actions, torch.device(device))
         if saved:
             self.dqn.set_state(saved.groups, counters["updates"])
-        self.ingest = Ingest(settings, folder, self._store, saved)
+        self.ingest = Ingest(settings, folder, self._store, saved, self.dqn.device)
         self._ratio = ReplayRatio(settings, counters.get("samples_owed", 0) if self._is_warm else 0)
         self._samples: int = counters.get("samples", 0)
         self._eval_score: float | None = counters.get("eval_score")
@@ -55,11 +54,13 @@ class Learner:
         saved_serial = counters.get("ingest", {}).get("next_serial", 0)
         self._saver = Saver(folder, self.ingest.log, saved_serial, 60 * settings.checkpoint_minutes)
 
-        self._rng = np.random.default_rng([settings.seed, _SAMPLING_SEEDS, self.dqn.updates])
-        self._batches = Prefetcher(
-            self.ingest.index, self._store, self.dqn, settings.learner, self._rng
-        )
+        self._intake = Background("ingest")
+        self._publisher = Publisher(address, waits=settings.sync)
         self._charts = Charts(folder.tensorboard, settings, self.ingest.steps)
+        loader = BatchLoader(self.ingest.ring, partial(fetch_observations, self._store))
+        self._trainer = Trainer(
+            self.dqn, settings, self.ingest.index, loader, self._charts.note_update
+        )
         self._busy = BusyMeter()
         self._step_rate, self._sample_rate = RateMeter(self.ingest.steps), RateMeter(self._samples)
         self._status_timer, self._chart_timer = Timer(1), Timer(5)
@@ -71,32 +72,35 @@ class Learner:
     def start(self) -> None:
         self.save()
         if self.dqn.updates:
-            self._publish_weights()
+            self._publisher.send_weights(self.ingest.steps, self.dqn.weights)
         write_status(self._folder, self.status().at_rest("killed"))
-        self._report()
+        self._report(waits=True)
 
     def tick(self, may_update: bool = True) -> bool:
         """Take in what has arrived and make at most one update. False if there was no work."""
         with self._busy.working():
-            worked = self._take_arrivals()
-            if may_update and self._is_warm and self._ratio.allows_update and not self.is_finished:
+            worked = self._take_in(may_update)
+            if may_update and self._is_update_due:
                 self._update()
                 worked = True
-        limit = self.ingest.steps + self._ratio.steps_allowed(self._control.fleet_size())
-        self._store.allow(max(1, min(limit, self._settings.steps)) if may_update else 0)
         is_last = self.is_finished or not (may_update or worked)
         if self._status_timer.is_due() or is_last:
-            self._report(is_last)
+            self._report(is_last, waits=is_last)
         if self._saver.is_due():
             self._start_saving()
         return worked
 
     def close(self, state: State, saves: bool) -> None:
         with ExitStack() as stack:
-            for part in self.ingest, self._charts, self._saver, self._batches:
+            for part in self.ingest, self._charts, self._saver, self._trainer:
                 stack.callback(part.close)
+            stack.callback(self._publisher.close)
+            stack.callback(self._intake.close)
             if saves:
+                with suppress(RedisError):
+                    self._intake.wait()
                 self.save()
+            self._saver.close()
             write_status(self._folder, self.status().at_rest(state))
 
     def status(self) -> Status:
@@ -124,67 +128,75 @@ class Learner:
         self._saver.wait()
 
     def _start_saving(self) -> None:
-        ingest_description, ingest_groups = self.ingest.get_state()
-        description = {
+        self._admit_arrivals()
+        self._trainer.read_results()
+        networks, ingest_state = self.dqn.get_state(), self._intake.start(self.ingest.get_state)
+        counters = {
             "num_actions": self.dqn.online.num_actions,
             "updates": self.dqn.updates,
             "samples": self._samples,
             "samples_owed": self._ratio.samples_owed,
             "eval_score": self._eval_score,
             "eval_steps": self._eval_steps,
-            "ingest": ingest_description,
         }
-        checkpoint = Checkpoint(description, self.dqn.get_state() | ingest_groups)
-        self._saver.start(checkpoint, self.ingest.next_serial - self.ingest.index.segments)
+
+        def collect() -> Checkpoint:
+            description, groups = ingest_state.result()
+            groups |= {name: finite_arrays(download) for name, download in networks.items()}
+            return Checkpoint(counters | {"ingest": description}, groups)
+
+        self._saver.start(collect, self.ingest.next_serial - self.ingest.index.segments)
 
     @property
     def _is_warm(self) -> bool:
         index = self.ingest.index
         return index.added >= self._settings.replay.min_steps and len(index) > 0
 
-    def _take_arrivals(self) -> bool:
-        any_arrived, was_warm = False, self._is_warm
-        for arrival in self.ingest.take_arrivals():
-            if was_warm:
-                self._ratio.earn(arrival.segment.new_steps)
-            any_arrived, was_warm = True, self._is_warm
-            self._charts.note_arrival(arrival, self.ingest.steps)
-        if any_arrived:
-            self._batches.settle()
-            self.ingest.trim()
+    @property
+    def _is_update_due(self) -> bool:
+        return self._is_warm and self._ratio.allows_update and not self.is_finished
+
+    def _take_in(self, may_update: bool) -> bool:
+        may_overlap = may_update and not self._settings.sync
+        if may_overlap and self._is_update_due and not self._intake.is_idle():
+            return False
+        any_arrived = self._admit_arrivals()
+        self._intake.start(self._fetch_arrivals, may_update)
+        if not (may_overlap and self._is_update_due):
+            any_arrived |= self._admit_arrivals()
         return any_arrived
 
+    def _fetch_arrivals(self, lets_actors_play: bool) -> None:
+        limit = self.ingest.steps + self._ratio.steps_allowed(self._control.fleet_size())
+        self._store.allow(max(1, min(limit, self._settings.steps)) if lets_actors_play else 0)
+        self.ingest.fetch_arrivals()
+
+    def _admit_arrivals(self) -> bool:
+        self._intake.wait()
+        if not self.ingest.arrivals:
+            return False
+        self._trainer.settle()
+        while self.ingest.arrivals:
+            was_warm, arrival = self._is_warm, self.ingest.admit_next()
+            if was_warm:
+                self._ratio.earn(arrival.segment.new_steps)
+            self._charts.note_arrival(arrival.segment, arrival.pseudo_counts, self.ingest.steps)
+        return True
+
     def _update(self) -> None:
-        if self.dqn.updates == 0:
-            sample = fetch_batch(
-                self._store, self.ingest.index.draw(_MEAN_FRAME_SAMPLES, self._rng)
-            )
-            self.dqn.online.fit_mean_frame(sample.observations)
-            self.dqn.sync_target()
-        numbers, batch = self._batches.next(self.ingest.steps)
-        result = self.dqn.update(batch, learning_rate(self._settings.learner, self.ingest.steps))
-        self.ingest.index.update_priorities(numbers, result.td_errors)
+        self._trainer.update(self.ingest.steps)
         self._ratio.spend()
-        self._samples += len(numbers)
-        self._charts.note_update(result)
-        if self.dqn.target_is_due:
-            self._batches.settle()
-            self.dqn.sync_target()
+        self._samples += self._settings.learner.batch_size
         if self.dqn.updates % self._settings.learner.publish_updates == 0:
-            self._publish_weights()
+            self._publisher.send_weights(self.ingest.steps, self.dqn.weights)
 
-    def _publish_weights(self) -> None:
-        self._weights.publish(
-            Weights(self.ingest.steps, safetensors.numpy.save(self.dqn.weights()))
-        )
-
-    def _report(self, is_last: bool = False) -> None:
-        for evaluation in self._control.take_evaluations():
-            self._eval_score, self._eval_steps = fmean(evaluation.scores), evaluation.steps
+    def _report(self, is_last: bool = False, waits: bool = False) -> None:
+        self._publisher.send_status(status := self.status(), waits)
+        while self._publisher.evaluations:
+            evaluation = self._publisher.evaluations.popleft()
+            self._eval_score, self._eval_steps = evaluation.mean_score, evaluation.steps
             self._charts.note_evaluation(evaluation)
             self._saver.keep_if_best(evaluation, self.dqn.online.num_actions)
-        status = self.status()
-        self._control.publish_status(status)
         if self._chart_timer.is_due() or is_last:
-            self._charts.report(self._control.status(otherwise=status), is_last)
-            write_status(self._folder, status.at_rest("killed"))
+            self._charts.report(with_actors(status, self._publisher.actors), is_last)
+            self._saver.note_status(status.at_rest("killed"))

@@ -17,9 +17,9 @@ def td_targets(returns: Tensor, discounts: Tensor, q_chooser: Tensor, q_target: 
 
 def taken(q: Tensor, actions: Tensor) -> Tensor:
     """Q(s, a)"""
-    return q[torch.arange(len(q), device=q.device), :, actions]
+    return q.take_along_dim(actions[:, None, None], dim=2).squeeze(2)
 
 
 def weighted_huber(errors: Tensor, sample_weights: Tensor, head_weights: Tensor) -> Tensor:
     losses = functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
-    return (sample_weights * (losses @ head_weights)).mean()
+    return (sample_weights * (losses * head_weights).sum(dim=1)).mean()

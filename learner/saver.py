@@ -1,15 +1,16 @@
 """Writes checkpoints on a second thread, so that a slow disk does not hold up training."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
-from statistics import fmean
+from collections.abc import Callable
 
 import safetensors.numpy
 
 from ..agent.checkpoints import Checkpoint, best_score, save_best, save_checkpoint
 from ..agent.meters import Timer
 from ..agent.run_folder import RunFolder
+from ..agent.status import Status, write_status
 from ..replay.control import Evaluation
 from ..replay.log import SegmentLog
+from .background import Background
 
 # The wait doubles from here up to the setting, so that a run that keeps being killed still gains.
 _FIRST_WAIT_SECONDS = 15.0
@@ -25,39 +26,40 @@ class Saver:
         self._period_seconds = period_seconds
         self._timer = Timer(min(_FIRST_WAIT_SECONDS, period_seconds))
         self._best_score = best_score(folder)
-        self._thread = ThreadPoolExecutor(1, "saver")
-        self._writes: list[Future[None]] = []
+        self._writer = Background("saver")
 
     def is_due(self) -> bool:
         """Also raises the error of a write that has failed."""
-        while self._writes and self._writes[0].done():
-            self._writes.pop(0).result()
-        if self._writes or not self._timer.is_due():
+        if not (self._writer.is_idle() and self._timer.is_due()):
             return False
         self._timer = Timer(min(2 * self._timer.period_seconds, self._period_seconds))
         return True
 
-    def start(self, checkpoint: Checkpoint, oldest_serial_in_window: int) -> None:
-        self._writes.append(self._thread.submit(self._write, checkpoint, oldest_serial_in_window))
+    def start(self, collect: Callable[[], Checkpoint], oldest_serial_in_window: int) -> None:
+        self._writer.start(self._write, collect, oldest_serial_in_window)
+
+    def note_status(self, status: Status) -> None:
+        if self._writer.is_idle():
+            self._writer.start(write_status, self._folder, status)
 
     def keep_if_best(self, evaluation: Evaluation, num_actions: int) -> None:
-        score = fmean(evaluation.scores)
+        score = evaluation.mean_score
         if score >= self._best_score:
             self._best_score = score
             description = {"num_actions": num_actions, "steps": evaluation.steps, "score": score}
             best = Checkpoint(
                 description, {"policy": safetensors.numpy.load(evaluation.safetensors)}
             )
-            self._writes.append(self._thread.submit(save_best, self._folder, best))
+            self._writer.start(save_best, self._folder, best)
 
     def wait(self) -> None:
-        while self._writes:
-            self._writes.pop(0).result()
+        self._writer.wait()
 
     def close(self) -> None:
-        self._thread.shutdown()
+        self._writer.close()
 
-    def _write(self, checkpoint: Checkpoint, oldest_serial_in_window: int) -> None:
+    def _write(self, collect: Callable[[], Checkpoint], oldest_serial_in_window: int) -> None:
+        checkpoint = collect()
         save_checkpoint(self._folder, checkpoint)
         # The checkpoint before this one is kept, and would catch up along the log from its place.
         self._log.prune(min(oldest_serial_in_window, self._saved_serial))

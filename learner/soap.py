@@ -17,7 +17,7 @@ LONGEST_ROTATED_SIDE = 1024
 
 
 class SOAP(torch.optim.Optimizer):
-    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
+    def __init__(self, parameters: Iterable[Tensor], lr: Tensor) -> None:
         super().__init__(parameters, {"lr": lr})
 
     @torch.no_grad()
@@ -25,7 +25,7 @@ class SOAP(torch.optim.Optimizer):
         for group in self.param_groups:
             for parameter in group["params"]:
                 direction = _direction(parameter.grad, self.state[parameter])
-                parameter.add_(direction.view(parameter.shape), alpha=-group["lr"])
+                parameter.addcmul_(direction.view(parameter.shape), group["lr"], value=-1)
 
 
 def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
@@ -75,7 +75,8 @@ def _track_bases(gradient: Tensor, state: dict[str, Tensor]) -> None:
 
 def _eigenbasis(covariance: Tensor) -> Tensor:
     # Dead units leave many zero eigenvalues, on which `eigh` can fail in single precision.
-    scaled = covariance.double() / (covariance.trace() + 1e-30)
+    # It also raises at a NaN, which is better reported as divergence.
+    scaled = (covariance.double() / (covariance.trace() + 1e-30)).nan_to_num_(0, 0, 0)
     scaled.diagonal().add_(1e-7)
     vectors: Tensor = torch.linalg.eigh(scaled).eigenvectors
     return vectors.float().contiguous()

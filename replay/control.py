@@ -1,5 +1,6 @@
 """The Redis channel for small messages between the actors, their keeper and the learner."""
 
+from statistics import fmean
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -24,6 +25,8 @@ class Heartbeat(BaseModel):
     """The evaluator has none."""
     busy_share: float
     steps_played: int
+    policy_lag_steps: int
+    """The run's steps between the publishing of its weights and its last use of them."""
     extra_seconds: float
     """How much later than usual the next one may come."""
 
@@ -33,6 +36,10 @@ class Evaluation(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     scores: list[float]
     safetensors: bytes
     """The weights that played."""
+
+    @property
+    def mean_score(self) -> float:
+        return fmean(self.scores)
 
 
 class Control:
@@ -88,13 +95,20 @@ class Control:
     def status(self, otherwise: Status) -> Status:
         """The learner's last report, unless it has fallen silent, with the actors as they are."""
         published, actors = self._redis.get(self._status), self.actors()
-        status = Status.model_validate_json(published) if published else otherwise.model_copy()
-        status.actors_running = len(actors)
-        status.actor_pids = [beat.pid for beat in actors]
-        status.actor_hosts = [beat.host for beat in actors]
-        status.actors_busy_share = sum(beat.busy_share for beat in actors) / max(1, len(actors))
+        reported = Status.model_validate_json(published) if published else otherwise
+        status = with_actors(reported, actors)
         learner_is_slower = status.learner_busy_share > status.actors_busy_share
         is_learning = status.state == "training" and actors
         learner_limits = not published or (is_learning and learner_is_slower)
         status.bottleneck = "learner" if learner_limits else "actors"
         return status
+
+
+def with_actors(reported: Status, actors: list[Heartbeat]) -> Status:
+    status, count = reported.model_copy(), max(1, len(actors))
+    status.actors_running = len(actors)
+    status.actor_pids = [beat.pid for beat in actors]
+    status.actor_hosts = [beat.host for beat in actors]
+    status.actors_busy_share = sum(beat.busy_share for beat in actors) / count
+    status.policy_lag_steps = sum(beat.policy_lag_steps for beat in actors) // count
+    return status

@@ -6,23 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..agent.arrays import Array
+from ..agent.batch import Draw, transition_dtype
 from ..agent.settings import ReplaySettings
 from .segment import SegmentId
 from .sum_tree import SumTree
-from .transitions import transition_dtype
 
 # Keeps a transition with no error from never being drawn again.
 _LEAST_ERROR = 1e-3
 # New transitions start at the largest recent priority. It fades with each update so that one
 # early outlier does not favour new transitions for ever.
 _TOP_PRIORITY_DECAY = 0.99
-
-
-class Draw(NamedTuple):
-    numbers: Array
-    """Transitions are numbered in order of arrival. Slots are reused, numbers never."""
-    transitions: Array
-    importance_weights: Array
 
 
 class _Held(NamedTuple):
@@ -78,7 +71,9 @@ class ReplayIndex:
         slots = self._priorities.find(masses)
         weights = self._priorities.get(slots) ** -self._settings.importance_exponent
         numbers = self._oldest_number + (slots - self._oldest_number) % self._settings.capacity
-        return Draw(numbers, self._transitions[slots], (weights / weights.max()).astype(np.float32))
+        return Draw(
+            numbers, self._transitions.take(slots), (weights / weights.max()).astype(np.float32)
+        )
 
     def update_priorities(self, numbers: Array, td_errors: Array) -> None:
         priorities = (np.abs(td_errors) + _LEAST_ERROR) ** self._settings.priority_exponent

@@ -6,15 +6,13 @@ import numpy as np
 import zstandard
 
 from ..agent.arrays import FRAME_SHAPE, OBSERVATION_SHAPE, STACK_FRAMES, Array
-from ..agent.batch import Batch
 from .connection import DataLost
-from .index import Draw
 from .segment import decompress_into
 from .store import SegmentStore
 
 
-def fetch_batch(store: SegmentStore, draw: Draw) -> Batch:
-    transitions = draw.transitions
+def fetch_observations(store: SegmentStore, transitions: Array) -> Array:
+    """The observations, and then the next observations, as (2, batch, 4, 84, 84)."""
     parts = store.read_ranges(
         transitions[["actor", "sequence", "start_byte", "stop_byte"]].tolist()
     )
@@ -29,12 +27,4 @@ def fetch_batch(store: SegmentStore, draw: Draw) -> Batch:
         decompress_into(frames[: next_frame + STACK_FRAMES], blocks, decompressor)
         observations[0, i] = frames[frame : frame + STACK_FRAMES]
         observations[1, i] = frames[next_frame : next_frame + STACK_FRAMES]
-
-    return Batch(
-        observations=observations[0],
-        actions=transitions["action"].astype(np.int64),
-        returns=transitions["returns"].copy(),
-        discounts=transitions["discount"].copy(),
-        next_observations=observations[1],
-        importance_weights=draw.importance_weights,
-    )
+    return observations

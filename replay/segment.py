@@ -4,6 +4,7 @@ import struct
 import zlib
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -64,6 +65,7 @@ class Segment:
     def ends_episode(self) -> bool:
         return self.ending in (Ending.TERMINAL, Ending.TIME_LIMIT)
 
+    @cached_property
     def frames(self) -> Array:
         frames = np.empty((STACK_FRAMES + len(self.actions), *FRAME_SHAPE), np.uint8)
         decompress_into(frames, self.blocks, zstandard.ZstdDecompressor())

@@ -5,51 +5,65 @@ import numpy as np
 
 from ..agent.arrays import Array
 
+# A node's children fill one cache line. A large tree's cost is its cache misses, so a batch also
+# goes through it level by level, which lets them overlap.
+FANOUT = 8
+
 
 class SumTree:
-    """Node i holds the sum of nodes 2i and 2i + 1. The root is node 1, and the leaves come last."""
+    """The leaves come first. Node i of each later level is the sum of 8 nodes of the one before."""
 
     def __init__(self, capacity: int) -> None:
-        self._first_leaf = 1 << (capacity - 1).bit_length()
-        self._nodes = np.zeros(2 * self._first_leaf)
+        level_starts, nodes = [0], capacity
+        while nodes > 1:
+            nodes = -(-nodes // FANOUT)
+            level_starts.append(level_starts[-1] + FANOUT * nodes)
+        self._level_starts = np.array(level_starts)
+        self._nodes = np.zeros(level_starts[-1] + 1)
 
     @property
     def total(self) -> float:
-        return float(self._nodes[1])
+        return float(self._nodes[-1])
 
     def get(self, slots: Array) -> Array:
-        weights: Array = self._nodes[self._first_leaf + slots]
+        weights: Array = self._nodes[slots]
         return weights
 
     def set(self, slots: Array, weights: Array) -> None:
-        _set(self._nodes, self._first_leaf + slots, weights.astype(np.float64))
+        self._nodes[slots] = weights
+        _sum_upwards(self._nodes, self._level_starts, slots.copy())
 
     def find(self, masses: Array) -> Array:
         """For each mass up to `total`, the slot at which the running sum of weights passes it."""
-        slots: Array = _find(self._nodes, masses) - self._first_leaf
+        slots: Array = _descend(self._nodes, self._level_starts, masses.copy())
         return slots
 
 
 @numba.njit(cache=True, nogil=True)
-def _set(nodes: Array, leaves: Array, weights: Array) -> None:
-    for i, node in enumerate(leaves):
-        nodes[node] = weights[i]
-        while node > 1:
-            node //= 2
+def _sum_upwards(nodes: Array, level_starts: Array, places: Array) -> None:
+    for level in range(1, len(level_starts)):
+        for i in range(len(places)):
+            places[i] //= FANOUT
             # Summing afresh, rather than adding the change, lets no rounding error build up.
-            nodes[node] = nodes[2 * node] + nodes[2 * node + 1]
+            first_child, total = level_starts[level - 1] + FANOUT * places[i], 0.0
+            for child in range(FANOUT):
+                total += nodes[first_child + child]
+            nodes[level_starts[level] + places[i]] = total
 
 
 @numba.njit(cache=True, nogil=True)
-def _find(nodes: Array, masses: Array) -> Array:
-    leaves = np.empty(len(masses), np.int64)
-    for i, mass in enumerate(masses):
-        node = 1
-        while 2 * node < len(nodes):
-            node *= 2
-            # Rounding can leave a mass past the last weight; it must not end in an empty slot.
-            if mass >= nodes[node] and nodes[node + 1] > 0:
-                mass -= nodes[node]
-                node += 1
-        leaves[i] = node
-    return leaves
+def _descend(nodes: Array, level_starts: Array, masses: Array) -> Array:
+    places = np.zeros(len(masses), np.int64)
+    for level in range(len(level_starts) - 2, -1, -1):
+        for i in range(len(masses)):
+            first_child = level_starts[level] + FANOUT * places[i]
+            chosen, passed, running = 0, 0.0, 0.0
+            for child in range(FANOUT):
+                weight = nodes[first_child + child]
+                # Rounding can leave a mass past the last weight; it must not end in an empty slot.
+                if (weight > 0) & (running <= masses[i]):
+                    chosen, passed = child, running
+                running += weight
+            places[i] = FANOUT * places[i] + chosen
+            masses[i] -= passed
+    return places

@@ -5,26 +5,8 @@ import zlib
 import numpy as np
 
 from ..agent.arrays import STACK_FRAMES, Array
+from ..agent.batch import transition_dtype
 from .segment import BLOCK_FRAMES, Ending, Segment
-
-
-def transition_dtype(heads: int) -> np.dtype[np.void]:
-    return np.dtype(
-        [
-            ("actor", np.uint64),
-            ("sequence", np.uint32),
-            # The blocks of the encoded segment that hold both observations, and the frames at
-            # which each observation starts once those blocks are decoded.
-            ("start_byte", np.uint32),
-            ("stop_byte", np.uint32),
-            ("crc32", np.uint32),
-            ("frame", np.uint8),
-            ("next_frame", np.uint8),
-            ("action", np.uint8),
-            ("returns", np.float32, (heads,)),
-            ("discount", np.float32),
-        ]
-    )
 
 
 def to_transitions(
@@ -52,6 +34,7 @@ def to_transitions(
     transitions["crc32"] = [checksums[bounds] for bounds in ranges]
     transitions["frame"] = t - first_block * BLOCK_FRAMES
     transitions["next_frame"] = t_next - first_block * BLOCK_FRAMES
+    transitions["frame_number"] = t
     transitions["action"] = segment.actions[t]
     transitions["returns"] = sum(gamma**k * padded[t + k] for k in range(n_steps))
     transitions["discount"] = np.where(is_terminal, 0, gamma ** (t_next - t))

@@ -1,8 +1,13 @@
 """The Redis channel for weights. Actors pull them, as pub/sub drops a client that falls behind."""
 
 import secrets
+from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+import safetensors.numpy
+
+from ..agent.arrays import Array
 from .connection import Address, DataLost
 
 
@@ -10,6 +15,16 @@ class Weights(NamedTuple):
     steps: int
     """The run's steps when these were published."""
     safetensors: bytes
+
+    @classmethod
+    def pack(cls, steps: int, arrays: Mapping[str, Array]) -> "Weights":
+        """The matrices, which are nearly all of the bytes, travel at half precision."""
+        most = np.finfo(np.float16).max
+        packed = {
+            name: array.clip(-most, most).astype(np.float16) if array.ndim > 1 else array
+            for name, array in arrays.items()
+        }
+        return cls(steps, safetensors.numpy.save(packed))
 
 
 class WeightsChannel:

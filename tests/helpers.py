@@ -3,23 +3,35 @@ import math
 import secrets
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import pytest
+import torch
 
 from qfleet.actors.actor import Actor
-from qfleet.agent.batch import Batch
 from qfleet.agent.config import to_settings
 from qfleet.agent.run_folder import RunFolder
 from qfleet.deploy.loops import tick
 from qfleet.deploy.servers import start_redis, wait_for_redis
 from qfleet.envs.registry import count_actions
+from qfleet.learner.batches import Batch, BatchLoader
+from qfleet.learner.dqn import finite_arrays
+from qfleet.learner.frames import FrameRing
 from qfleet.learner.recovery import RecoveringLearner
+from qfleet.learner.trainer import UpdateResult
+from qfleet.learner.transfers import Download
 from qfleet.replay.builder import SegmentBuilder, Source
 from qfleet.replay.control import Control
 from qfleet.replay.log import SegmentLog
+from qfleet.replay.sampler import fetch_observations
 from qfleet.replay.segment import Ending, Segment, SegmentId
 
+CPU = torch.device("cpu")
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
 SMALL = {
+    "sync": True,
     "env": "catch",
     "games": 4,
     "learner.batch-size": 16,
@@ -56,16 +68,35 @@ def random_frames(count, rng):
     return rng.integers(256, size=(count, 84, 84), dtype=np.uint8)
 
 
-def random_batch(size=8, heads=2, num_actions=3, seed=0):
+def random_batch(size=8, heads=2, num_actions=3, seed=0, device=CPU):
     rng = np.random.default_rng(seed)
-    return Batch(
+    arrays = Batch(
         observations=random_frames(4 * size, rng).reshape(size, 4, 84, 84),
         actions=rng.integers(num_actions, size=size),
         returns=rng.normal(size=(size, heads)).astype(np.float32),
         discounts=np.full(size, 0.9, np.float32),
         next_observations=random_frames(4 * size, rng).reshape(size, 4, 84, 84),
         importance_weights=np.ones(size, np.float32),
+        shifts=rng.integers(-2, 3, size=(size, 2)),
     )
+    return Batch(*(torch.tensor(array, device=device) for array in arrays))
+
+
+def fetch_batch(store, draw):
+    """From Redis, as NumPy arrays."""
+    loader = BatchLoader(FrameRing(0, CPU), partial(fetch_observations, store))
+    batch = loader.load(draw, np.zeros((len(draw.transitions), 2), int))
+    return Batch(*(tensor.numpy() for tensor in batch))
+
+
+def update(dqn, batch, learning_rate=1e-3):
+    dqn.begin_update(learning_rate)
+    readings = dqn.descend(*dqn.loss(dqn.prepare(batch)))
+    return UpdateResult(**finite_arrays(Download(readings, dqn.device)))
+
+
+def state_of(dqn):
+    return {name: finite_arrays(download) for name, download in dqn.get_state().items()}
 
 
 def cut_into_segments(frames, rewards, ending, segment_steps, n_steps, ids, early_cuts=()):

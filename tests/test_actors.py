@@ -8,12 +8,13 @@ from qfleet.actors import evaluation, rollout
 from qfleet.actors.exploration import blend_heads, epsilon_greedy, novelty_weights, share_of_games
 from qfleet.agent.policy import Policy
 from qfleet.agent.schedules import epsilons
+from qfleet.agent.status import Status
 from qfleet.envs.catch import CatchGames
 from qfleet.replay.control import Seat
 from qfleet.replay.store import SegmentStore
 from qfleet.replay.weights import Weights, WeightsChannel
 
-from .helpers import Pipeline, new_ids, small_settings
+from .helpers import Pipeline, new_ids, random_batch, small_settings
 
 
 @given(fleet_size=st.integers(1, 50), spare_games=st.integers(0, 100))
@@ -107,6 +108,36 @@ def test_evaluation_games_stay_out_of_the_replay(tmp_path, address):
     assert len(result.scores) == settings.eval.episodes
     assert SegmentStore(pipeline.address).progress().steps == steps
     pipeline.stop()
+
+
+def test_an_actor_looks_for_weights_by_steps_played_and_reports_their_lag(tmp_path, address):
+    settings = small_settings({"refresh-steps": 256})
+    pipeline = Pipeline(settings, tmp_path, address)
+    [actor], store = pipeline.actors, SegmentStore(pipeline.address)
+    pipeline.learner._store.allow(10**6)
+    pulled_at = []
+    for _ in range(12):
+        steps = store.progress().steps
+        weights = Weights.pack(steps, Policy(settings, 3).network.get_state())
+        WeightsChannel(pipeline.address).publish(weights)
+        actor.tick()
+        pulled_at.append(actor._weights_steps)
+    assert [pulled_at.count(at) for at in set(pulled_at)] == [4, 4, 4]
+    actor._pulse.beat(slot=0, extra_seconds=1)
+    assert pipeline.control.status(Status()).policy_lag_steps == steps - pulled_at[-1] > 0
+    pipeline.stop()
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_packed_weights_are_half_the_size_and_play_alike(is_mixed):
+    settings, observations = small_settings(), random_batch().observations.numpy()
+    exact, actor = Policy(settings, 3), Policy(settings, 3, is_mixed)
+    state = exact.network.get_state()
+    actor.load_weights(packed := Weights.pack(0, state).safetensors)
+    assert len(packed) < 0.53 * len(safetensors.numpy.save(state))
+    np.testing.assert_allclose(
+        actor.q_values(observations), exact.q_values(observations), atol=5e-3
+    )
 
 
 def test_weights_are_pulled_once_and_rewound_ones_are_accepted(address):

@@ -75,6 +75,15 @@ def test_saved_state_carries_on_exactly():
     np.testing.assert_array_equal(restored.update(frames[10:]), model.update(frames[10:]))
 
 
+@pytest.mark.parametrize("threads", [2, 5, 64])
+def test_threads_change_no_result_and_no_state(threads):
+    frames, alone, split = symbols(20), CTS(), CTS(threads)
+    np.testing.assert_array_equal(split.update(frames[:10]), alone.update(frames[:10]))
+    np.testing.assert_equal(split.get_state(), alone.get_state())
+    (restored := CTS(3)).set_state(split.get_state())
+    np.testing.assert_array_equal(restored.update(frames[10:]), alone.update(frames[10:]))
+
+
 def test_counts_keep_rising_past_32_bits():
     frame, model = symbols(1), CTS()
     model.update(frame)

@@ -5,9 +5,9 @@ from qfleet.replay.store import SegmentStore
 from .helpers import Pipeline, small_settings
 
 
-@pytest.mark.parametrize("actors", [1, 4, 16])
-def test_the_replay_ratio_holds_at_any_actor_count(tmp_path, address, actors):
-    settings = small_settings({"replay.ratio": 0.25, "bonus.beta": 0})
+@pytest.mark.parametrize(("actors", "sync"), [(1, True), (4, False), (16, True)])
+def test_the_replay_ratio_holds_at_any_actor_count(tmp_path, address, actors, sync):
+    settings = small_settings({"sync": sync, "replay.ratio": 0.25, "bonus.beta": 0})
     pipeline = Pipeline(settings, tmp_path, address, actors).run_to(20_000)
     status = pipeline.stop().learner.status()
     assert status.samples / (status.steps - 200) == pytest.approx(0.25, rel=0.05)

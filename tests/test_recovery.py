@@ -6,6 +6,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pytest
@@ -22,16 +23,16 @@ from qfleet.deploy.servers import own_redis_address
 from qfleet.envs.catch import CatchGames
 from qfleet.learner import saver
 from qfleet.learner.charts import EPISODE_SPACING, REPORT_SPACING, Charts
-from qfleet.learner.ingest import Arrival
-from qfleet.replay.control import Evaluation
-from qfleet.replay.sampler import fetch_batch
+from qfleet.replay.control import Control, Evaluation
 from qfleet.replay.segment import Ending
 from qfleet.replay.store import SegmentStore
+from qfleet.replay.weights import WeightsChannel
 
 from .helpers import (
     Pipeline,
     assert_log_counts_each_segment_once,
     cut_into_segments,
+    fetch_batch,
     logged_segments,
     new_ids,
     random_frames,
@@ -67,12 +68,13 @@ def fail_once(monkeypatch, method, is_done_first):
     monkeypatch.setattr(SegmentStore, method, fail)
 
 
+@pytest.mark.parametrize("sync", [False, True])
 @pytest.mark.parametrize("is_done_first", [False, True])
 @pytest.mark.parametrize("method", ["push", "acknowledge", "read_ranges", "allow"])
 def test_a_dropped_connection_loses_and_repeats_nothing(
-    tmp_path, address, monkeypatch, method, is_done_first
+    tmp_path, address, monkeypatch, method, is_done_first, sync
 ):
-    pipeline = Pipeline(small_settings(), tmp_path, address).run_to(400)
+    pipeline = Pipeline(small_settings({"sync": sync}), tmp_path, address).run_to(400)
     updates = pipeline.learner.dqn.updates
     fail_once(monkeypatch, method, is_done_first)
     pipeline.run_to(900).stop()
@@ -174,6 +176,31 @@ def test_at_the_byte_limit_the_oldest_go_and_training_goes_on(tmp_path, address,
     assert_index_is_whole(pipeline)
 
 
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [(SegmentStore, "deliveries"), (WeightsChannel, "publish"), (Control, "publish_status")],
+)
+def test_updates_do_not_wait_for_redis(tmp_path, address, monkeypatch, owner, method):
+    changes = {"sync": False, "replay.ratio": 0, "replay.resident-bytes": "50M"}
+    pipeline = Pipeline(small_settings(changes), tmp_path, address).run_to(400)
+    called, release, real = Event(), Event(), getattr(owner, method)
+
+    def hang(*arguments):
+        called.set()
+        assert release.wait(20)
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, method, hang)
+    while not called.is_set():
+        pipeline.loop.tick()
+    updates = pipeline.learner.dqn.updates
+    for _ in range(20):
+        pipeline.loop.tick()
+    assert pipeline.learner.dqn.updates == updates + 20
+    release.set()
+    assert_counted_once(pipeline.stop())
+
+
 def test_a_slow_disk_does_not_hold_up_training(tmp_path, address, monkeypatch):
     pipeline = Pipeline(small_settings({"checkpoint-minutes": 1e-6}), tmp_path, address)
     gate, release = os.pipe()
@@ -198,7 +225,7 @@ def test_a_checkpoint_of_the_nature_network_is_under_100_mb(tmp_path, address, o
 
 def test_the_best_policy_outlasts_worse_ones_and_a_resume(tmp_path, address):
     def evaluate(pipeline, score):
-        weights = pipeline.learner.dqn.weights()
+        weights = pipeline.learner.dqn.weights().arrays()
         encoded = safetensors.numpy.save(weights)
         pipeline.control.send_evaluation(Evaluation(steps=1, scores=[score], safetensors=encoded))
         pipeline.stop()
@@ -217,7 +244,7 @@ def test_tensorboard_files_stay_under_500_mb_over_200_million_frames(tmp_path):
     [game] = cut_into_segments(np.zeros((2, 84, 84), "u1"), [0], Ending.TERMINAL, 5, 1, new_ids())
     charts = Charts(tmp_path, settings, first)
     for steps in range(first, last):
-        charts.note_arrival(Arrival(game, np.ones(1), np.ones(1)), steps)
+        charts.note_arrival(game, np.ones(1), steps)
         charts.report(Status(steps=steps), is_last=False)
     charts.close()
     stretch_bytes = sum(path.stat().st_size for path in tmp_path.iterdir())

@@ -6,18 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qfleet.actors import rollout
+from qfleet.agent.batch import Draw
 from qfleet.agent.errors import QfleetError
 from qfleet.agent.settings import ReplaySettings
 from qfleet.envs.atari import AtariGames
 from qfleet.replay.connection import DataLost
 from qfleet.replay.control import Seat
-from qfleet.replay.index import Draw, ReplayIndex
-from qfleet.replay.sampler import fetch_batch
+from qfleet.replay.index import ReplayIndex
 from qfleet.replay.segment import Ending, Segment
 from qfleet.replay.store import SegmentStore
 from qfleet.replay.transitions import to_transitions
 
-from .helpers import cut_into_segments, fresh, new_ids, random_frames, small_settings
+from .helpers import cut_into_segments, fetch_batch, fresh, new_ids, random_frames, small_settings
 
 GAMMA = 0.9
 ENDINGS = [Ending.TERMINAL, Ending.TIME_LIMIT, Ending.ABANDONED]
@@ -36,7 +36,7 @@ def store_and_index(store, segments, n_steps):
 
 
 def fetch_all(store, transitions):
-    return fetch_batch(store, Draw(None, np.concatenate(transitions), None))
+    return fetch_batch(store, Draw(None, np.concatenate(transitions), np.ones(0)))
 
 
 def stack_at(frames, t):

@@ -11,11 +11,10 @@ from qfleet.agent import load_policy
 from qfleet.agent.checkpoints import load_checkpoint, save_checkpoint
 from qfleet.agent.errors import QfleetError
 from qfleet.learner.dqn import Diverged
-from qfleet.replay.sampler import fetch_batch
 from qfleet.replay.store import SegmentStore
 from qfleet.replay.weights import WeightsChannel
 
-from .helpers import Pipeline, assert_same_arrays, random_batch, small_settings
+from .helpers import Pipeline, assert_same_arrays, fetch_batch, random_batch, small_settings, update
 
 
 def drawn_batch(pipeline):
@@ -23,7 +22,9 @@ def drawn_batch(pipeline):
     batch = fetch_batch(SegmentStore(pipeline.address), draw)
     return {
         (seen.tobytes(), action, returns.tobytes())
-        for seen, action, returns in zip(*batch[:3], strict=True)
+        for seen, action, returns in zip(
+            batch.observations, batch.actions, batch.returns, strict=True
+        )
     }
 
 
@@ -51,7 +52,7 @@ def test_everything_carries_on_after_a_stop(tmp_path, address, optimizer):
     assert WeightsChannel(after.address).pull() is not None
     for seed in range(3):
         losses = [
-            dqn.update(dqn.prepare(random_batch(seed=seed)), 1e-3).loss
+            update(dqn, random_batch(seed=seed)).loss
             for dqn in (before.learner.dqn, after.learner.dqn)
         ]
         assert losses[0] == losses[1]
@@ -171,6 +172,7 @@ def test_the_loaded_policy_is_the_trained_one(tmp_path, address):
     network = Pipeline(small_settings(), tmp_path, address).run_to(400).stop().learner.dqn.averaged
     observations, policy = random_batch().observations, load_policy(tmp_path)
     expected = network(network.inputs(observations))[:, 0].detach().numpy()
+    observations = observations.numpy()
     np.testing.assert_allclose(policy.q_values(observations), expected, atol=1e-5)
     np.testing.assert_array_equal(policy.act(observations), expected.argmax(axis=1))
     with pytest.raises(ValueError, match="uint8"):

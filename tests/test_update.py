@@ -12,14 +12,16 @@ from qfleet.learner.loss import taken, td_targets, weighted_huber
 from qfleet.learner.soap import SOAP
 from qfleet.replay.segment import Ending
 
-from .helpers import assert_same_arrays, cut_into_segments, new_ids, random_batch, small_settings
-
-NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
-
-
-def update(dqn, batch, learning_rate=1e-3):
-    return dqn.update(dqn.prepare(batch), learning_rate)
+from .helpers import (
+    DEVICES,
+    assert_same_arrays,
+    cut_into_segments,
+    new_ids,
+    random_batch,
+    small_settings,
+    state_of,
+    update,
+)
 
 
 def test_targets_of_a_worked_example():
@@ -46,7 +48,7 @@ def test_the_double_setting_picks_who_chooses(double):
         for network, values in (dqn.online, [1.0, 0, 0]), (dqn.target, [2.0, 5, 0]):
             network.output.weight.zero_()
             network.output.bias[:] = torch.tensor(values)
-    batch = random_batch(1, heads=1)._replace(actions=np.array([2]), returns=np.zeros((1, 1), "f"))
+    batch = random_batch(1, heads=1)._replace(actions=torch.tensor([2]), returns=torch.zeros(1, 1))
     assert update(dqn, batch).td_errors == pytest.approx([0.9 * (2 if double else 5)])
 
 
@@ -62,7 +64,7 @@ def test_the_double_setting_picks_who_chooses(double):
 def test_updates_fit_a_batch_and_leave_the_target_alone(changes, device):
     dqn = DQN(small_settings(changes), 3, torch.device(device))
     target = dqn.target.get_state()
-    losses = [update(dqn, random_batch()).loss for _ in range(60)]
+    losses = [update(dqn, random_batch(device=device)).loss for _ in range(60)]
     assert losses[-1] < losses[0] / 2
     assert_same_arrays(dqn.target.get_state(), target)
     dqn.sync_target()
@@ -70,26 +72,29 @@ def test_updates_fit_a_batch_and_leave_the_target_alone(changes, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_loss_that_is_not_finite_changes_nothing(device):
-    dqn, batch = DQN(small_settings(), 3, torch.device(device)), random_batch()
-    update(dqn, batch)
-    before = dqn.get_state()
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_after_a_loss_that_is_not_finite_nothing_leaves_the_device(device, optimizer):
+    dqn = DQN(small_settings({"learner.optimizer": optimizer}), 3, torch.device(device))
+    batch = random_batch(device=device)
     batch.returns[0, 0] = np.nan
     with pytest.raises(Diverged):
         update(dqn, batch)
-    assert_same_arrays(dqn.get_state(), before)
+    with pytest.raises(Diverged):
+        state_of(dqn)
 
 
 def test_the_policy_is_a_running_average_of_the_online_network():
     dqn = DQN(small_settings({"learner.average-updates": 2}), 3, torch.device("cpu"))
     update(dqn, random_batch())
-    assert_same_arrays(dqn.weights(), dqn.online.get_state())
+    assert_same_arrays(dqn.weights().arrays(), dqn.online.get_state())
     for _ in range(30):
         update(dqn, random_batch())
-    before = dqn.weights()
+    before = dqn.weights().arrays()
     update(dqn, random_batch())
     for name, latest in dqn.online.get_state().items():
-        np.testing.assert_allclose(dqn.weights()[name], (before[name] + latest) / 2, atol=1e-7)
+        np.testing.assert_allclose(
+            dqn.weights().arrays()[name], (before[name] + latest) / 2, atol=1e-7
+        )
 
 
 @pytest.mark.parametrize("torso", ["small", "nature"])
@@ -109,13 +114,14 @@ def test_the_nature_network_has_the_papers_size():
 @pytest.mark.parametrize("torso", ["small", "nature"])
 def test_inputs_are_centred_scaled_and_shifted(torso, device):
     network = QNetwork(small_settings({"network.torso": torso}), 3).to(device)
-    observations = random_batch(4).observations
+    observations = random_batch(4, device=device).observations
     network.fit_mean_frame(observations)
-    centred = (observations - observations[:, -1].mean(axis=0)) / 32
+    pixels = observations.cpu().numpy()
+    centred = (pixels - pixels[:, -1].mean(axis=0)) / 32
     np.testing.assert_allclose(network.inputs(observations).cpu(), centred, atol=1e-5)
 
     shifts = np.array([[0, 0], [2, -1], [-2, 2], [0, -1]])
-    shifted = network.inputs(observations, shifts).cpu()
+    shifted = network.inputs(observations, torch.tensor(shifts, device=device)).cpu()
     for found, stack, shift in zip(shifted, centred, shifts, strict=True):
         expected = np.roll(stack, shift, axis=(1, 2))
         np.testing.assert_allclose(found[..., 2:-2], expected[..., 2:-2], atol=1e-5)
@@ -137,7 +143,7 @@ def test_soap_beats_adam_where_inputs_are_correlated():
         torch.manual_seed(0)
         x = torch.randn(256, 16) * torch.logspace(0, -2, 16) @ torch.randn(16, 16)
         y, layer = x @ torch.randn(16, 4), torch.nn.Linear(16, 4)
-        optimizer = make_optimizer(layer.parameters(), lr=0.03)
+        optimizer = make_optimizer(layer.parameters(), lr=torch.tensor(0.03))
         for _ in range(300):
             optimizer.zero_grad()
             (loss := (layer(x) - y).square().mean()).backward()

@@ -1,0 +1,54 @@
+"""From a draw to tensors on the device, with the frames from the ring or else from Redis."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from ..agent.arrays import Array
+from ..agent.batch import Draw
+from .frames import FrameRing
+from .transfers import upload
+
+
+class Batch(NamedTuple):
+    observations: Tensor
+    next_observations: Tensor
+    shifts: Tensor
+    actions: Tensor
+    returns: Tensor
+    discounts: Tensor
+    importance_weights: Tensor
+
+
+class BatchLoader:
+    def __init__(self, ring: FrameRing, fetch_observations: Callable[[Array], Array]) -> None:
+        self._ring = ring
+        self._fetch_observations = fetch_observations
+
+    def load(self, draw: Draw, shifts: Array) -> Batch:
+        transitions, device = draw.transitions, self._ring.device
+        observations, next_observations = self.observations(transitions)
+        return Batch(
+            observations=observations,
+            next_observations=next_observations,
+            shifts=upload(shifts, device),
+            actions=upload(transitions["action"].astype(np.int64), device),
+            returns=upload(transitions["returns"].copy(), device),
+            discounts=upload(transitions["discount"].copy(), device),
+            importance_weights=upload(draw.importance_weights, device),
+        )
+
+    def observations(self, transitions: Array) -> Tensor:
+        """The observations, and then the next observations."""
+        first, device = transitions["frame_number"], self._ring.device
+        missing = np.flatnonzero(~self._ring.holds(first))
+        if len(missing) == len(transitions):
+            return upload(self._fetch_observations(transitions), device)
+        next_first = first + (transitions["next_frame"] - transitions["frame"])
+        stacks = self._ring.stacks(np.stack([first, next_first]))
+        if len(missing):
+            fetched = self._fetch_observations(transitions[missing])
+            stacks.index_copy_(1, upload(missing, device), upload(fetched, device))
+        return stacks

@@ -1,0 +1,47 @@
+"""Sends the weights and the status, and hears from the fleet, on a thread of its own."""
+
+from collections import deque
+from collections.abc import Callable
+
+from ..agent.status import Status
+from ..replay.connection import Address
+from ..replay.control import Control, Evaluation, Heartbeat
+from ..replay.weights import Weights, WeightsChannel
+from .background import Background
+from .dqn import finite_arrays
+from .transfers import Download
+
+
+class Publisher:
+    def __init__(self, address: Address, waits: bool) -> None:
+        self._weights = WeightsChannel(address)
+        self._control = Control(address)
+        self._waits = waits
+        self._weights_thread, self._status_thread = Background("weights"), Background("status")
+        self.evaluations: deque[Evaluation] = deque()
+        self.actors: list[Heartbeat] = []
+
+    def send_weights(self, steps: int, download: Callable[[], Download]) -> None:
+        """Does nothing while the last ones are still on their way."""
+        if self._weights_thread.is_idle():
+            self._weights_thread.start(self._send_weights, steps, download())
+        if self._waits:
+            self._weights_thread.wait()
+
+    def send_status(self, status: Status, waits: bool) -> None:
+        if waits or self._status_thread.is_idle():
+            self._status_thread.start(self._exchange, status)
+        if waits or self._waits:
+            self._status_thread.wait()
+
+    def close(self) -> None:
+        self._weights_thread.close()
+        self._status_thread.close()
+
+    def _send_weights(self, steps: int, download: Download) -> None:
+        self._weights.publish(Weights.pack(steps, finite_arrays(download)))
+
+    def _exchange(self, status: Status) -> None:
+        self._control.publish_status(status)
+        self.evaluations += self._control.take_evaluations()
+        self.actors = self._control.actors()

@@ -1,0 +1,96 @@
+"""Keeps the device busy: the next batch is loaded, and results are read, beside the update."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..agent.arrays import Array
+from ..agent.batch import Draw
+from ..agent.schedules import learning_rate, random_shifts
+from ..agent.settings import Settings
+from .batches import BatchLoader
+from .dqn import DQN, finite_arrays
+from .steps import make_step
+from .transfers import Download
+
+# How many updates Python may queue before it reads one's result. Priorities lag by as many.
+UPDATES_IN_FLIGHT = {"cpu": 0, "cuda": 4}
+_MEAN_FRAME_SAMPLES = 1024
+_SAMPLING_SEEDS = 3
+
+
+class Index(Protocol):
+    def draw(self, size: int, rng: np.random.Generator) -> Draw: ...
+
+    def update_priorities(self, numbers: Array, td_errors: Array) -> None: ...
+
+
+class UpdateResult(NamedTuple):
+    loss: Array
+    gradient_norm: Array
+    mean_q: Array
+    """One for each head."""
+    td_errors: Array
+    """One for each sample: the heads' absolute errors, weighted as in the loss."""
+
+
+class Trainer:
+    """Draws happen on the caller's thread, so the batches do not depend on timing."""
+
+    def __init__(
+        self,
+        dqn: DQN,
+        settings: Settings,
+        index: Index,
+        loader: BatchLoader,
+        on_result: Callable[[UpdateResult], None],
+    ) -> None:
+        self._dqn = dqn
+        self._settings = settings.learner
+        self._index = index
+        self._loader = loader
+        self._on_result = on_result
+        self._step = make_step(dqn, settings.learner)
+        self._rng = np.random.default_rng([settings.seed, _SAMPLING_SEEDS, dqn.updates])
+        self._thread = ThreadPoolExecutor(1, "prefetch")
+        self._next: Future[tuple[Array, Any]] | None = None
+        self._in_flight: deque[tuple[Array, Download]] = deque()
+
+    def update(self, steps: int) -> None:
+        dqn = self._dqn
+        if dqn.updates == 0:
+            sample = self._index.draw(_MEAN_FRAME_SAMPLES, self._rng)
+            dqn.fit_mean_frame(self._loader.observations(sample.transitions)[0])
+        numbers, staged = (self._next or self._prefetch(steps)).result()
+        self._next = self._prefetch(steps)
+        dqn.begin_update(learning_rate(self._settings, steps))
+        self._in_flight.append((numbers, Download(self._step.run(staged), dqn.device)))
+        self.read_results(leave=UPDATES_IN_FLIGHT[dqn.device.type])
+        if dqn.updates % self._settings.target_sync_updates == 0:
+            self.settle()
+            dqn.sync_target()
+
+    def read_results(self, leave: int = 0) -> None:
+        while len(self._in_flight) > leave:
+            numbers, readings = self._in_flight.popleft()
+            result = UpdateResult(**finite_arrays(readings))
+            self._index.update_priorities(numbers, result.td_errors)
+            self._on_result(result)
+
+    def settle(self) -> None:
+        """Wait until the prefetch thread has let go of the frames and the target network."""
+        if self._next:
+            wait([self._next])
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+
+    def _prefetch(self, steps: int) -> Future[tuple[Array, Any]]:
+        draw = self._index.draw(self._settings.batch_size, self._rng)
+        shifts = random_shifts(self._settings, steps, self._rng)
+        return self._thread.submit(
+            lambda: (draw.numbers, self._step.stage(self._loader.load(draw, shifts)))
+        )

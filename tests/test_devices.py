@@ -1,0 +1,166 @@
+"""The GPU's way of learning. All that a CPU can check of it is checked there too."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from qfleet.agent.arrays import FRAME_BYTES
+from qfleet.agent.cpu_inputs import cpu_inputs
+from qfleet.agent.networks import device_inputs
+from qfleet.learner import dqn as dqn_module
+from qfleet.learner import residence, trainer
+from qfleet.learner.batches import BatchLoader
+from qfleet.learner.dqn import DQN
+from qfleet.learner.frames import FrameRing
+from qfleet.learner.steps import CapturedStep, CompiledStep, EagerStep, make_step
+from qfleet.replay.sampler import fetch_observations
+from qfleet.replay.store import SegmentStore
+
+from .helpers import (
+    CPU,
+    DEVICES,
+    NEEDS_CUDA,
+    Pipeline,
+    assert_same_arrays,
+    random_batch,
+    small_settings,
+    state_of,
+)
+
+
+def losses(make, device=CPU, changes=None, updates=8):
+    """Of a new network, over several batches, at a learning rate that changes."""
+    dqn = DQN(small_settings(changes), 3, torch.device(device))
+    step, found = make(dqn), []
+    for seed in range(updates):
+        dqn.begin_update(1e-4 * (1 + seed % 2))
+        found.append(step.run(step.stage(random_batch(seed=seed, device=device)))["loss"].item())
+        if seed == 5:
+            dqn.sync_target()
+    return found
+
+
+@pytest.mark.parametrize("resident_frames", [10_000, 300, 7])
+def test_resident_frames_give_the_batches_that_redis_gives(tmp_path, address, resident_frames):
+    changes = {"env": "pong", "replay.capacity": 500, "replay.ratio": 0.1}
+    settings = small_settings(changes | {"replay.resident-bytes": resident_frames * FRAME_BYTES})
+    stopped = Pipeline(settings, tmp_path, address).run_to(900).stop()
+    pipeline = Pipeline(settings, tmp_path, address).run_to(stopped.learner.ingest.steps + 200)
+    ingest, rng = pipeline.stop().learner.ingest, np.random.default_rng(0)
+    draw, fetched = ingest.index.draw(1000, rng), []
+    fetch = partial(fetch_observations, SegmentStore(pipeline.address))
+
+    expected = BatchLoader(FrameRing(0, CPU), fetch).load(draw, np.zeros((1000, 2), int))
+    resident = BatchLoader(ingest.ring, lambda part: fetched.extend(part) or fetch(part))
+    assert all(map(torch.equal, resident.load(draw, np.zeros((1000, 2), int)), expected))
+    assert bool(fetched) == (resident_frames < 500) and len(fetched) < 1000
+
+
+@pytest.mark.parametrize("in_flight", [0, 4])
+def test_a_run_on_resident_frames_ends_with_the_same_weights(
+    tmp_path, address, monkeypatch, in_flight
+):
+    monkeypatch.setitem(trainer.UPDATES_IN_FLIGHT, "cpu", in_flight)
+    learners = [
+        Pipeline(small_settings({"replay.resident-bytes": size}), tmp_path / size, address)
+        .run_to(700)
+        .stop()
+        .learner
+        for size in ("0", "50M")
+    ]
+    assert learners[0].dqn.updates > 20 and learners[1].ingest.ring.capacity
+    assert_same_arrays(*(state_of(learner.dqn) for learner in learners))
+    assert_same_arrays(*(learner.ingest.index.get_state() for learner in learners))
+
+
+@pytest.mark.parametrize(("free_gb", "resident_gb"), [(80, 8.5), (6, 3.97), (1, 0)])
+def test_a_gpu_holds_as_much_of_the_window_as_it_has_room_for(monkeypatch, free_gb, resident_gb):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free_gb * 10**9, 0))
+    settings = small_settings({"replay.capacity": "1M", "replay.segment-steps": 64})
+    frames = residence.resident_frames(settings, torch.device("cuda"))
+    assert frames * FRAME_BYTES / 1e9 == pytest.approx(resident_gb, abs=0.05)
+    assert residence.resident_frames(settings, CPU) == 0
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_ring_gathers_the_newest_frames_across_its_seam(device):
+    ring, rng = FrameRing(50, torch.device(device)), np.random.default_rng(0)
+    frames = rng.integers(256, size=(130, 84, 84), dtype=np.uint8)
+    assert [ring.append(part) for part in np.split(frames, [60, 90])] == [0, 60, 90]
+    assert ring.holds(np.array([79, 80, 129, 130])).tolist() == [False, True, True, False]
+    firsts = np.arange(80, 127)
+    np.testing.assert_array_equal(ring.stacks(firsts).cpu(), frames[firsts[:, None] + range(4)])
+
+
+def test_both_ways_of_making_inputs_agree():
+    pixels, mean = random_batch(3).observations.flatten(2), 255 * torch.rand(FRAME_BYTES)
+    for offsets in None, torch.tensor([0, 170, -83]):
+        expected = cpu_inputs(pixels, mean, 0.1, offsets).view(3, FRAME_BYTES, 4)
+        torch.testing.assert_close(device_inputs(pixels, mean, 0.1, offsets), expected)
+
+
+def test_the_update_compiles_as_one_graph_and_gives_the_same_losses(caplog):
+    compiled = losses(lambda dqn: CompiledStep(dqn, backend="aot_eager"))
+    assert compiled == pytest.approx(losses(EagerStep), rel=1e-3)
+    assert "did not compile" not in caplog.text
+
+
+def test_an_update_that_does_not_compile_still_runs(caplog):
+    def no_compiler(*_):
+        raise RuntimeError("no compiler here")
+
+    assert losses(lambda dqn: CompiledStep(dqn, no_compiler)) == losses(EagerStep)
+    assert caplog.text.count("did not compile") == 1
+
+
+def test_nothing_in_an_update_reads_from_the_device():
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            seen.add(operation.overloadpacket.__name__)
+            return operation(*args, **kwargs or {})
+
+    dqn, seen = DQN(small_settings(), 3, CPU), set()
+    prepared = dqn.prepare(random_batch())
+    with Watch():
+        dqn.begin_update(1e-4)
+        loss, readings = dqn.loss(prepared)
+        dqn.descend(loss, readings)
+        assert not seen & {"_local_scalar_dense", "nonzero"}
+        loss.item()
+    assert "_local_scalar_dense" in seen
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_mixed_precision_is_close_to_full_precision(device, monkeypatch):
+    monkeypatch.setattr(dqn_module, "uses_bfloat16", lambda it, _: it.network.mixed_precision)
+    full, mixed = (
+        losses(EagerStep, device, {"network.mixed-precision": is_mixed}, updates=3)
+        for is_mixed in (False, True)
+    )
+    assert mixed == pytest.approx(full, rel=0.03) and mixed != full
+
+
+@NEEDS_CUDA
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_the_captured_update_gives_the_eager_ones_losses(optimizer, caplog):
+    changes = {"learner.optimizer": optimizer, "network.torso": "nature"}
+    learner_settings = small_settings(changes).learner
+    fast = losses(lambda dqn: make_step(dqn, learner_settings), "cuda", changes)
+    assert fast == pytest.approx(losses(EagerStep, "cuda", changes), rel=0.03)
+    assert "more slowly" not in caplog.text
+
+
+@NEEDS_CUDA
+def test_an_update_that_cannot_be_captured_still_runs(caplog):
+    def make(dqn):
+        def reads_back(batch):
+            batch.discounts.sum().item()
+            return dqn.descend(*dqn.loss(dqn.prepare(batch)))
+
+        return CapturedStep(reads_back, dqn.device)
+
+    assert losses(make, "cuda") == pytest.approx(losses(EagerStep, "cuda"), rel=0.01)
+    assert "not captured" in caplog.text
