@@ -11,6 +11,7 @@ from ray.exceptions import AuthenticationError, RayError
 
 from ..agent import machine
 from ..agent.errors import QfleetError
+from ..agent.meters import Timer
 from ..agent.settings import MAX_ACTORS
 from ..replay.connection import OUTAGES
 from .job import Launch
@@ -33,14 +34,19 @@ def main(private_folder: str) -> int:
         _connect(launch.network.ray)
     else:
         run.announce_ray(_start_head(launch, ray_folder(run.private_folder)))
-    workers = RayWorkers(run.job)
+    workers, node_timer = RayWorkers(run.job), Timer(period_seconds=2)
     with suppress(RayError):  # Ray itself has died, and the supervisor will start it again.
-        while True:
+        while not node_timer.is_due() or _is_own_node_alive():
             wanted = 0 if run.is_stopping else run.actors_wanted()
             with suppress(*OUTAGES):
                 workers.keep(min(_slots(launch), MAX_ACTORS if wanted is None else wanted))
             time.sleep(_POLL_SECONDS)
     os._exit(1)
+
+
+def _is_own_node_alive() -> bool:
+    own_id = ray.get_runtime_context().get_node_id()
+    return any(node["NodeID"] == own_id and node["Alive"] for node in ray.nodes())
 
 
 def _slots(launch: Launch) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import ray
 from pydantic import TypeAdapter
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..agent.meters import Timer
@@ -103,9 +103,8 @@ class RayWorkers:
         ended, _ = ray.wait(list(by_call), num_returns=len(by_call) or 1, timeout=0)
         for worker in map(by_call.__getitem__, ended):
             try:
-                ray.get(worker.call)
-            except RayTaskError as error:
-                self._strikes(worker.role).raised(error.traceback_str)
+                if traceback := ray.get(worker.call):
+                    self._strikes(worker.role).raised(traceback)
             except RayError as error:
                 self._strikes(worker.role).died("its process or machine died", steps, str(error))
             self._drop(worker)

@@ -79,6 +79,7 @@ class TensorBoard:
         self._command = python_module("tensorboard.main", f"--logdir={logdir}", *options)
         self._private_folder = private_folder
         self._has_failed = False
+        self._output = self._url = ""
         self._start()
 
     def keep_alive(self) -> None:
@@ -105,5 +106,4 @@ class TensorBoard:
 
     def _start(self) -> None:
         self._child = Child(self._command, self._private_folder)
-        self._output: str = ""
-        self._url: str = ""
+        self._output = self._url = ""

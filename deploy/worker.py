@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+import traceback
 
 from pydantic import TypeAdapter
 
@@ -15,7 +16,15 @@ _SECONDS_TO_REACH_REDIS = 30
 
 
 class Worker:
-    def run(self, versions: dict[str, str], job_json: bytes, name: str, evaluates: bool) -> None:
+    def run(self, versions: dict[str, str], job_json: bytes, name: str, evaluates: bool) -> str:
+        """Returns the traceback, if it fails. Ray would pickle the exception and rewrite it."""
+        try:
+            self._run(versions, job_json, name, evaluates)
+        except Exception:
+            return traceback.format_exc()
+        return ""
+
+    def _run(self, versions: dict[str, str], job_json: bytes, name: str, evaluates: bool) -> None:
         check_versions(versions, socket.gethostname())
         import torch
 
