@@ -75,7 +75,7 @@ class CapturedStep:
 
     def __init__(self, step: Callable[[Batch], Readings], device: torch.device) -> None:
         self._step = step
-        self._stream = torch.cuda.Stream(device)
+        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         self._updates = 0
         self._captured: tuple[torch.cuda.CUDAGraph, Batch, Readings] | None = None
 

@@ -175,4 +175,4 @@ def test_a_wheel_trains_from_a_folder_that_holds_the_users_own_modules(qfleet, t
     line = f"train pong --run run --no-tensorboard {LIGHT} --games 4 --steps 600"
     subprocess.run([python.with_name("qfleet"), *line.split()], check=True, timeout=200)
     assert checkpoint("run").description["updates"] > 0
-    assert list((packages / "qfleet" / "learner" / "__pycache__").glob("counts*.nbi"))
+    assert list((packages / "qfleet" / "learner" / "__pycache__").glob("context_trees*.nbi"))

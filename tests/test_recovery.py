@@ -109,7 +109,10 @@ def test_a_restarted_redis_is_refilled_and_a_segment_resent_to_it_is_ignored(tmp
 
 def test_a_killed_learner_takes_in_what_waited_in_redis_and_deletes_strays(tmp_path, address):
     settings = small_settings({"replay.capacity": 300})
-    killed = Pipeline(settings, tmp_path, address).run_to(700).kill()
+    killed = Pipeline(settings, tmp_path, address).run_to(700)
+    while killed.loop.tick():
+        pass
+    killed.kill()
     while killed.actors[0].tick():
         pass
     store = SegmentStore(killed.address)
@@ -118,7 +121,8 @@ def test_a_killed_learner_takes_in_what_waited_in_redis_and_deletes_strays(tmp_p
     store.refill(next(new_ids()), b"a segment that a power cut took out of the log")
 
     resumed = Pipeline(settings, tmp_path, killed.address, is_fresh=False)
-    resumed.loop.tick()
+    while resumed.loop.tick():
+        pass
     assert resumed.learner.ingest.steps == store.progress().steps == pushed
     assert len(segment_keys(resumed)) == resumed.learner.ingest.index.segments
     assert_index_is_whole(resumed.stop())
