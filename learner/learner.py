@@ -53,6 +53,7 @@ class Learner:
         self._eval_steps: int | None = counters.get("eval_steps")
         saved_serial = counters.get("ingest", {}).get("next_serial", 0)
         self._saver = Saver(folder, self.ingest.log, saved_serial, 60 * settings.checkpoint_minutes)
+        self._saved_steps = self.ingest.steps
 
         self._intake = Background("ingest")
         self._publisher = Publisher(address, waits=settings.sync)
@@ -86,7 +87,7 @@ class Learner:
         is_last = self.is_finished or not (may_update or worked)
         if self._status_timer.is_due() or is_last:
             self._report(is_last, waits=is_last)
-        if self._saver.is_due():
+        if self._saver.is_due(unsaved_steps=self.ingest.steps - self._saved_steps):
             self._start_saving()
         return worked
 
@@ -130,6 +131,7 @@ class Learner:
     def _start_saving(self) -> None:
         self._admit_arrivals()
         self._trainer.read_results()
+        self._saved_steps = self.ingest.steps
         networks, ingest_state = self.dqn.get_state(), self._intake.start(self.ingest.get_state)
         counters = {
             "num_actions": self.dqn.online.num_actions,

@@ -14,6 +14,8 @@ from .background import Background
 
 # The wait doubles from here up to the setting, so that a run that keeps being killed still gains.
 _FIRST_WAIT_SECONDS = 15.0
+# After a kill the count model learns again every frame since the checkpoint, which takes time.
+MOST_UNSAVED_STEPS = 400_000
 
 
 class Saver:
@@ -28,9 +30,10 @@ class Saver:
         self._best_score = best_score(folder)
         self._writer = Background("saver")
 
-    def is_due(self) -> bool:
+    def is_due(self, unsaved_steps: int) -> bool:
         """Also raises the error of a write that has failed."""
-        if not (self._writer.is_idle() and self._timer.is_due()):
+        is_far_behind = unsaved_steps >= MOST_UNSAVED_STEPS
+        if not (self._writer.is_idle() and (is_far_behind or self._timer.is_due())):
             return False
         self._timer = Timer(min(2 * self._timer.period_seconds, self._period_seconds))
         return True

@@ -215,6 +215,14 @@ def test_a_slow_disk_does_not_hold_up_training(tmp_path, address, monkeypatch):
     os.close(gate)
 
 
+def test_a_fast_fleet_is_saved_by_steps_before_the_clock_asks(tmp_path, address, monkeypatch):
+    monkeypatch.setattr(saver, "_FIRST_WAIT_SECONDS", 300)
+    monkeypatch.setattr(saver, "MOST_UNSAVED_STEPS", 300)
+    folder = Pipeline(small_settings(), tmp_path, address).run_to(500).kill().folder
+    assert load_checkpoint(folder).description["ingest"]["steps"] >= 300
+    assert int(folder.checkpoints_newest_first()[0].stem) <= 2
+
+
 @pytest.mark.parametrize("optimizer", ["adam", "soap"])
 def test_a_checkpoint_of_the_nature_network_is_under_100_mb(tmp_path, address, optimizer):
     changes = {"network.torso": "nature", "learner.optimizer": optimizer}
