@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import ray
@@ -35,7 +35,9 @@ def main(private_folder: str) -> int:
     else:
         run.announce_ray(_start_head(launch, ray_folder(run.private_folder)))
     workers, node_timer = RayWorkers(run.job), Timer(period_seconds=2)
-    with suppress(RayError):  # Ray itself has died, and the supervisor will start it again.
+    # Ray prints pages about each death, which we report in a line. If Ray itself has died, the
+    # supervisor will start it again.
+    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), suppress(RayError):
         while not node_timer.is_due() or _is_own_node_alive():
             wanted = 0 if run.is_stopping else run.actors_wanted()
             with suppress(*OUTAGES):

@@ -37,8 +37,10 @@ class _Running:
         self.silent_seconds += seconds
         if beat and beat != self.beat:
             self.beat, self.silent_seconds = beat, 0.0
-        patience = SECONDS_OF_SILENCE + self.beat.extra_seconds if self.beat else _SECONDS_TO_START
-        return self.silent_seconds > patience
+        # The evaluator has a low priority, so a busy machine can keep it silent for long.
+        if self.beat is None or self.beat.slot is None:
+            return self.silent_seconds > _SECONDS_TO_START
+        return self.silent_seconds > SECONDS_OF_SILENCE + self.beat.extra_seconds
 
 
 class RayWorkers:

@@ -21,7 +21,7 @@ RUN = RunFolder(Path("run"))
 def stop_and_read(qfleet, train):
     qfleet("stop")
     output = train.stdout.read()
-    assert train.wait() == 0 and "Traceback" not in output, output
+    assert train.wait() == 0 and "Traceback" not in output and "(raylet)" not in output, output
     assert_log_counts_each_segment_once(RUN, qfleet.status("run")["steps"])
     return output
 
