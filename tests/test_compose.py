@@ -91,7 +91,9 @@ def test_up_scale_down_and_up_again(compose, tmp_path, request):
     shared = f"QFLEET_TENSORBOARD_PORT={port}\nQFLEET_FLAGS={LIGHT} --games 4 --eval.every-steps 0"
     compose.set(shared)
     request.addfinalizer(lambda: compose("down --volumes"))
-    up = "up -d --no-build" if os.environ.get("QFLEET_IMAGE_IS_BUILT") else "up -d --build"
+    up = "up -d --no-build"
+    # Podman 4 reports a network's name as its id, so Compose takes every container for outdated.
+    keep, keep_others = ("--no-recreate", "--no-deps") if shutil.which("podman") else ("", "")
 
     def curve(run):
         url = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run={run}/tensorboard"
@@ -99,23 +101,26 @@ def test_up_scale_down_and_up_again(compose, tmp_path, request):
             return [step for _, step, _ in fetch(f"{url}&tag=losses/td_loss")]
         return []
 
-    compose(up)
+    compose(up if os.environ.get("QFLEET_IMAGE_IS_BUILT") else "up -d --build")
     first = compose.status_when(lambda status: status["updates"])
-    compose(f"{up} --scale actors=3")
+    containers = compose("ps -q learner redis")
+    compose(f"{up} {keep} --scale actors=3")
     grown = compose.status_when(lambda status: status["actors_running"] == 3)
     assert len(set(grown["actor_hosts"])) == 3
-    compose("scale actors=2")
+    compose(f"scale {keep_others} actors=2")
     compose.status_when(lambda status: status["actors_running"] == status["actors_wanted"] == 2)
+    actor_containers = compose("ps -q actors")
     compose("exec -T learner qfleet scale 1")
     last = compose.status_when(lambda status: status["actors_running"] == 1)
     assert last["learner_pid"] == first["learner_pid"]
+    assert compose("ps -q learner redis") == containers
     assert compose("logs learner").count("with the quick preset") == 1
     assert compose("exec -T learner id -u").strip() != "0"
     points = wait_for(lambda: curve("pong"))
 
     compose("restart --no-deps learner")
     rejoined = compose.status_when(lambda status: status["actors_running"] == 2)
-    assert set(rejoined["actor_hosts"]) <= set(grown["actor_hosts"])
+    assert all(host in actor_containers for host in rejoined["actor_hosts"])
 
     words = compose("exec -T learner sh -c 'cat /secrets/*'").split()
     seen = compose("logs") + compose("config")
@@ -144,5 +149,5 @@ def test_up_scale_down_and_up_again(compose, tmp_path, request):
     compose.set(f"{shared}\nQFLEET_GAME=pnog")
     compose(up)
     wait_for(lambda: "This container rests" in compose("logs learner"))
-    wait_for(lambda: "unhealthy" in compose("ps learner"))
+    wait_for(lambda: json.loads(compose("ps --format json learner"))["Health"] == "unhealthy")
     assert compose("logs learner").count("This container rests") == 1
