@@ -7,13 +7,13 @@ from collections import deque
 import torch
 
 from ..agent.networks import uses_bfloat16
-from ..agent.policy import Policy
 from ..agent.settings import Settings
 from ..replay.connection import Address
 from ..replay.control import Control, Seat
 from ..replay.segment import Segment, SegmentId
 from ..replay.store import SegmentStore
 from ..replay.weights import WeightsChannel
+from .lean_policy import LeanPolicy
 from .pulse import Pulse
 from .rollout import Rollout
 
@@ -41,7 +41,8 @@ class Actor:
         self._weights = WeightsChannel(address)
         self._control = Control(address)
         self._pulse = Pulse(self._control, name)
-        self._policy = Policy(settings, num_actions, uses_bfloat16(settings, torch.device("cpu")))
+        is_mixed = uses_bfloat16(settings, torch.device("cpu"))
+        self._policy = LeanPolicy(settings, num_actions, is_mixed)
         self._weights_steps: int | None = None
         self._refresh_at_steps_played = 0
         incarnation = secrets.randbits(64)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..agent.policy import Policy
 from ..agent.schedules import epsilons
 from ..agent.settings import Settings
 from ..envs.registry import make_games
@@ -12,6 +11,7 @@ from ..replay.builder import SegmentBuilder, Source
 from ..replay.control import Seat
 from ..replay.segment import Ending, Segment, SegmentId
 from .exploration import blend_heads, epsilon_greedy, novelty_weights, share_of_games
+from .lean_policy import LeanPolicy
 
 _GAME_SEEDS, _ACTION_SEEDS = 0, 1
 
@@ -46,7 +46,7 @@ class Rollout:
             )
         ]
 
-    def step(self, policy: Policy | None, steps: int) -> list[Segment]:
+    def step(self, policy: LeanPolicy | None, steps: int) -> list[Segment]:
         """Step every game once, at random if there is no policy yet."""
         games = self._games
         if policy is None:
@@ -58,9 +58,11 @@ class Rollout:
 
         frames, rewards, terminated, truncated = games.step(actions)
         segments = []
-        for i, builder in enumerate(self._builders):
-            ending = Ending.of(terminated[i], truncated[i])
-            if segment := builder.add(int(actions[i]), float(rewards[i]), frames[i], ending):
+        endings = map(Ending.of, terminated.tolist(), truncated.tolist())
+        outcomes = zip(actions.tolist(), rewards.tolist(), frames, endings, strict=True)
+        for i, (action, reward, frame, ending) in enumerate(outcomes):
+            builder = self._builders[i]
+            if segment := builder.add(action, reward, frame, ending):
                 segments.append(segment)
             if ending != Ending.CONTINUES:
                 builder.begin_episode(games.observations[i])

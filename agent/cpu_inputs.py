@@ -8,13 +8,30 @@ from torch import Tensor
 from .arrays import FRAME_BYTES, STACK_FRAMES, Array
 
 
-def cpu_inputs(pixels: Tensor, mean_frame: Tensor, scale: float, offsets: Tensor | None) -> Tensor:
+def cpu_inputs(
+    pixels: Tensor, mean_frame: Tensor, scale: float, offsets: Tensor | None, is_mixed: bool = False
+) -> Tensor:
     rolls = np.zeros(len(pixels), int) if offsets is None else offsets.numpy()
-    return torch.from_numpy(_inputs(pixels.numpy(), mean_frame.numpy(), scale, rolls))
+    arguments = pixels.numpy(), mean_frame.numpy(), scale, rolls
+    if is_mixed:
+        return torch.from_numpy(_bfloat16_bits(*arguments)).view(torch.bfloat16)
+    return torch.from_numpy(centred_pixels(*arguments))
 
 
 @numba.njit(cache=True, nogil=True)
-def _inputs(pixels: Array, mean_frame: Array, scale: float, offsets: Array) -> Array:
+def _bfloat16_bits(pixels: Array, mean_frame: Array, scale: float, offsets: Array) -> Array:
+    """Rounds to nearest even, one observation at a time, while it is still in the cache."""
+    halves = np.empty((len(pixels), FRAME_BYTES * STACK_FRAMES), np.uint16)
+    for n in range(len(pixels)):
+        one = centred_pixels(pixels[n : n + 1], mean_frame, scale, offsets[n : n + 1])
+        bits, out = one[0].view(np.uint32), halves[n]
+        for p in range(len(bits)):
+            out[p] = (bits[p] + 0x7FFF + (bits[p] >> 16 & 1)) >> 16
+    return halves
+
+
+@numba.njit(cache=True, nogil=True)
+def centred_pixels(pixels: Array, mean_frame: Array, scale: float, offsets: Array) -> Array:
     inputs = np.empty((len(pixels), FRAME_BYTES * STACK_FRAMES), np.float32)
     for n in range(len(pixels)):
         split = -offsets[n] % FRAME_BYTES

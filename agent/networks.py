@@ -42,6 +42,7 @@ class QNetwork(nn.Module):
         self.num_actions = num_actions
         self.heads = settings.heads
         self._settings = settings.network
+        self.input_scale = 1 / 32 if settings.network.normalize else 1 / 255
         torso = TORSOS[settings.network.torso]
         self.torso = _layers(torso, settings.network.normalize)
         outputs_per_head = num_actions + settings.network.dueling
@@ -71,13 +72,12 @@ class QNetwork(nn.Module):
         """Stacks of grey frames as `forward` takes them, each rolled by its (down, right) shift."""
         pixels = observations.reshape(len(observations), STACK_FRAMES, FRAME_BYTES)
         offsets = None if shifts is None else shifts[:, 0] * FRAME_SHAPE[1] + shifts[:, 1]
-        scale = 1 / 32 if self._settings.normalize else 1 / 255
         if pixels.is_cpu and not torch.compiler.is_compiling():
             from .cpu_inputs import cpu_inputs  # Here, so that a GPU's update needs no Numba.
 
-            flat = cpu_inputs(pixels, self.mean_frame, scale, offsets)
+            flat = cpu_inputs(pixels, self.mean_frame, self.input_scale, offsets, self._is_mixed)
         else:
-            flat = device_inputs(pixels, self.mean_frame, scale, offsets)
+            flat = device_inputs(pixels, self.mean_frame, self.input_scale, offsets)
         return flat.view(len(pixels), *FRAME_SHAPE, STACK_FRAMES).permute(0, 3, 1, 2)
 
     def fit_mean_frame(self, observations: Tensor) -> None:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
+import safetensors.torch
 import torch
 
 from .arrays import OBSERVATION_SHAPE, Array
@@ -18,11 +18,9 @@ from .settings import Settings
 class Policy:
     """Takes batches of observations: uint8 arrays of shape (batch, 4, 84, 84)."""
 
-    def __init__(self, settings: Settings, num_actions: int, is_mixed: bool = False) -> None:
+    def __init__(self, settings: Settings, num_actions: int) -> None:
         self.settings = settings
-        self.network = QNetwork(settings, num_actions, is_mixed)
-        if is_mixed:
-            self.network.torso.bfloat16()
+        self.network = QNetwork(settings, num_actions)
 
     def act(self, observations: Array) -> Array:
         """The action with the best expected score, for each observation."""
@@ -46,7 +44,7 @@ class Policy:
         return values
 
     def load_weights(self, encoded: bytes) -> None:
-        self.network.set_state(safetensors.numpy.load(encoded))
+        self.network.load_state_dict(safetensors.torch.load(encoded))
 
 
 def load_policy(path: str | os.PathLike[str], best: bool = False) -> Policy:

@@ -1,5 +1,7 @@
 """Values that change over a run. Each is a function of saved counters, so a resume carries on."""
 
+from functools import cache
+
 import numpy as np
 
 from .arrays import Array
@@ -10,8 +12,7 @@ def epsilons(settings: Settings, steps: int, fleet_games: int) -> Array:
     """The chance of a random action in each game of the fleet."""
     epsilon = settings.epsilon
     if epsilon.schedule == "ladder":
-        ladder: Array = 0.4 ** np.linspace(1, 8, fleet_games)
-        return ladder
+        return _ladder(fleet_games)
     progress = (steps - settings.replay.min_steps) / epsilon.anneal_steps
     return np.full(fleet_games, _linear(1, epsilon.end, progress))
 
@@ -30,6 +31,12 @@ def random_shifts(settings: LearnerSettings, steps: int, rng: np.random.Generato
     most, size = settings.shift_pixels, settings.batch_size
     is_shifted = rng.random((size, 1)) < _linear(1, 0, steps / settings.shift_steps)
     return is_shifted * rng.integers(-most, most, size=(size, 2), endpoint=True)
+
+
+@cache
+def _ladder(games: int) -> Array:
+    ladder: Array = 0.4 ** np.linspace(1, 8, games)
+    return ladder
 
 
 def _linear(start: float, end: float, progress: float) -> float:

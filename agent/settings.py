@@ -36,7 +36,7 @@ class NetworkSettings:
         "Subtract the warm-up's mean frame from the input, and use LayerNorm on the hidden layer.",
     )
     mixed_precision: bool = setting(
-        False, "The learner and the actors run the torso in bfloat16, on hardware that has it."
+        False, "Run the torso in bfloat16 where the hardware has it; in actors, only Nature's."
     )
 
 

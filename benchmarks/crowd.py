@@ -58,7 +58,7 @@ def simulate(
             return []
 
     actor.Rollout = Replayer
-    actor.Policy = lambda *_, **__: SimpleNamespace(load_weights=len)
+    actor.LeanPolicy = lambda *_: SimpleNamespace(load_weights=len)
     for name in names:
         loop = actor.Actor(settings, 0, address, name)
         threading.Thread(target=run_until_done, args=[loop]).start()

@@ -48,7 +48,8 @@ def main(private_folder: str) -> int:
 
 def _is_own_node_alive() -> bool:
     own_id = ray.get_runtime_context().get_node_id()
-    return any(node["NodeID"] == own_id and node["Alive"] for node in ray.nodes())
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    return any(node["NodeID"] == own_id and node["Alive"] for node in nodes)
 
 
 def _slots(launch: Launch) -> int:

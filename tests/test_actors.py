@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from qfleet.actors import evaluation, rollout
 from qfleet.actors.exploration import blend_heads, epsilon_greedy, novelty_weights, share_of_games
+from qfleet.actors.lean_policy import LeanPolicy
+from qfleet.agent.cpu_inputs import cpu_inputs
 from qfleet.agent.policy import Policy
 from qfleet.agent.schedules import epsilons
 from qfleet.agent.status import Status
@@ -130,8 +133,9 @@ def test_an_actor_looks_for_weights_by_steps_played_and_reports_their_lag(tmp_pa
 
 @pytest.mark.parametrize("is_mixed", [False, True])
 def test_packed_weights_are_half_the_size_and_play_alike(is_mixed):
-    settings, observations = small_settings(), random_batch().observations.numpy()
-    exact, actor = Policy(settings, 3), Policy(settings, 3, is_mixed)
+    settings = small_settings({"network.torso": "nature" if is_mixed else "small"})
+    observations = random_batch().observations.numpy()
+    exact, actor = Policy(settings, 3), LeanPolicy(settings, 3, is_mixed)
     state = exact.network.get_state()
     actor.load_weights(packed := Weights.pack(0, state).safetensors)
     assert len(packed) < 0.53 * len(safetensors.numpy.save(state))
@@ -148,3 +152,31 @@ def test_weights_are_pulled_once_and_rewound_ones_are_accepted(address):
         learner.publish(weights)
         assert actor.pull() == weights
         assert actor.pull() is None
+
+
+@pytest.mark.parametrize(
+    ("torso", "games", "is_mixed"),
+    [("small", 1, False), ("small", 6, False), ("nature", 3, False), ("nature", 3, True)],
+)
+@pytest.mark.parametrize(
+    "changes", [{}, {"network.dueling": False, "network.normalize": False, "bonus.beta": 0}]
+)
+def test_the_lean_policy_gives_the_networks_values(torso, games, is_mixed, changes):
+    settings, rng = small_settings(changes | {"network.torso": torso}), np.random.default_rng(0)
+    policy, lean = Policy(settings, 5), LeanPolicy(settings, 5, is_mixed)
+    observations = rng.integers(256, size=(games, 4, 84, 84), dtype="u1")
+    for _ in range(2):
+        state = policy.network.get_state()
+        for array in state.values():
+            array += rng.normal(0, 0.05, array.shape)
+        for each in policy, lean:
+            each.load_weights(Weights.pack(0, state).safetensors)
+        expected = policy.head_values(observations)
+        tolerance = (2e-2 if is_mixed else 1e-4) * abs(expected).max()
+        np.testing.assert_allclose(lean.head_values(observations), expected, atol=tolerance)
+
+
+def test_mixed_precision_inputs_are_rounded_as_pytorch_rounds_them():
+    pixels = torch.randint(256, (3, 4, 84 * 84), dtype=torch.uint8)
+    arguments = pixels, 255 * torch.rand(84 * 84), 1 / 32, torch.tensor([0, 85, -3])
+    assert torch.equal(cpu_inputs(*arguments, is_mixed=True), cpu_inputs(*arguments).bfloat16())

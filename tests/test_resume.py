@@ -165,7 +165,7 @@ def test_divergence_reaches_no_priority_actor_or_checkpoint(tmp_path, address):
     assert np.isfinite(pipeline.learner.ingest.index.get_state()["priorities"]).all()
     assert_same_arrays(load_checkpoint(pipeline.folder).groups, good.groups)
     pipeline.actors[0].tick()
-    assert np.isfinite(pipeline.actors[0]._policy.q_values(random_batch().observations)).all()
+    assert np.isfinite(pipeline.actors[0]._policy.head_values(random_batch().observations)).all()
 
 
 def test_the_loaded_policy_is_the_trained_one(tmp_path, address):

@@ -1,0 +1,97 @@
+"""The Q-network's forward pass, rewritten for acting.
+
+Between two calls the emulator empties the CPU's caches, and each small PyTorch operation then costs
+more than its arithmetic.
+"""
+
+from collections.abc import Mapping
+
+import numba
+import numpy as np
+import safetensors.numpy
+import torch
+from torch import nn
+
+from ..agent.arrays import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
+from ..agent.cpu_inputs import cpu_inputs
+from ..agent.networks import QNetwork
+from ..agent.settings import Settings
+from .compiled_torso import CompiledTorso
+
+
+class LeanPolicy:
+    """Gives the values that `Policy` gives, once it has weights."""
+
+    def __init__(self, settings: Settings, num_actions: int, is_mixed: bool = False) -> None:
+        network, is_small = QNetwork(settings, num_actions), settings.network.torso == "small"
+        self._torso = CompiledTorso(network) if is_small else TorchTorso(network, is_mixed)
+        self._is_dueling = settings.network.dueling
+        modules = network.named_modules()
+        self._norms = [(name, it.eps) for name, it in modules if isinstance(it, nn.LayerNorm)]
+        self._state: dict[str, Array] = {}
+
+    def load_weights(self, encoded: bytes) -> None:
+        self._state = safetensors.numpy.load(encoded)
+        self._state["output.weight"] = self._state["output.weight"].astype(np.float32)
+        self._torso.load(self._state)
+
+    def head_values(self, observations: Array) -> Array:
+        state, pixels = self._state, observations.reshape(-1, STACK_FRAMES, FRAME_BYTES)
+        hidden = self._torso.hidden(pixels, state["mean_frame"])
+        for name, epsilon in self._norms:
+            _normalize(hidden, epsilon, state[f"{name}.weight"], state[f"{name}.bias"])
+        weights, biases, units = state["output.weight"], state["output.bias"], state["head_units"]
+        return _heads(hidden, weights, biases, units, self._is_dueling)
+
+
+class TorchTorso:
+    """For a large network, where PyTorch's kernels are the faster ones."""
+
+    def __init__(self, network: QNetwork, is_mixed: bool) -> None:
+        self._input_scale, self._is_mixed = network.input_scale, is_mixed
+        torso = network.torso.to(torch.bfloat16 if is_mixed else torch.float32)
+        self._tensors = torso.requires_grad_(False).state_dict(prefix="torso.")
+        self._convolutions = [it for it in torso if isinstance(it, nn.Conv2d)]
+        [self._linear] = [it for it in torso if isinstance(it, nn.Linear)]
+
+    def load(self, state: Mapping[str, Array]) -> None:
+        for name, tensor in self._tensors.items():
+            tensor.copy_(torch.from_numpy(state[name]))
+
+    def hidden(self, pixels: Array, mean_frame: Array) -> Array:
+        tensors = torch.from_numpy(pixels), torch.from_numpy(mean_frame)
+        x = cpu_inputs(*tensors, self._input_scale, None, self._is_mixed)
+        x = x.view(-1, *FRAME_SHAPE, STACK_FRAMES).permute(0, 3, 1, 2)
+        for layer in self._convolutions:
+            x = torch.conv2d(x, layer.weight, layer.bias, layer.stride).relu_()
+        # With the weights on the left, the library does not repack them.
+        x = torch.addmm(self._linear.bias[:, None], self._linear.weight, x.flatten(1).T)
+        return np.ascontiguousarray(x.float().numpy().T)
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _normalize(rows: Array, epsilon: float, gains: Array, biases: Array) -> None:
+    for row in rows:
+        mean = np.float32(row.sum() / len(row))
+        row -= mean
+        factor = np.float32(1 / np.sqrt((row * row).sum() / len(row) + epsilon))
+        for unit in range(len(row)):
+            row[unit] = row[unit] * factor * gains[unit] + biases[unit]
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _heads(hidden: Array, weights: Array, biases: Array, units: Array, is_dueling: bool) -> Array:
+    first_action, width = int(is_dueling), len(biases) // len(units)
+    values = np.empty((len(hidden), len(units), width - first_action), np.float32)
+    outputs = np.empty(width, np.float32)
+    for n in range(len(hidden)):
+        for head in range(len(units)):
+            for i in range(width):
+                row, total = weights[head * width + i], biases[head * width + i]
+                for unit in range(len(row)):
+                    total += max(hidden[n, unit], np.float32(0)) * row[unit]
+                outputs[i] = total * units[head]
+            offset = outputs[0] - outputs[1:].mean() if is_dueling else 0
+            for action in range(width - first_action):
+                values[n, head, action] = outputs[first_action + action] + offset
+    return values
