@@ -140,7 +140,7 @@ def test_packed_weights_are_half_the_size_and_play_alike(is_mixed):
     actor.load_weights(packed := Weights.pack(0, state).safetensors)
     assert len(packed) < 0.53 * len(safetensors.numpy.save(state))
     np.testing.assert_allclose(
-        actor.q_values(observations), exact.q_values(observations), atol=5e-3
+        actor.head_values(observations)[:, 0], exact.q_values(observations), atol=5e-3
     )
 
 
