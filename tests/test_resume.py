@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from qfleet.agent import load_policy
@@ -164,8 +165,8 @@ def test_divergence_reaches_no_priority_actor_or_checkpoint(tmp_path, address):
 
     assert np.isfinite(pipeline.learner.ingest.index.get_state()["priorities"]).all()
     assert_same_arrays(load_checkpoint(pipeline.folder).groups, good.groups)
-    pipeline.actors[0].tick()
-    assert np.isfinite(pipeline.actors[0]._policy.head_values(random_batch().observations)).all()
+    published = safetensors.numpy.load(WeightsChannel(pipeline.address).pull().safetensors)
+    assert all(np.isfinite(array).all() for array in published.values())
 
 
 def test_the_loaded_policy_is_the_trained_one(tmp_path, address):
