@@ -2,18 +2,17 @@
 
 import itertools
 import secrets
-from collections import deque
 
-import torch
+import numpy as np
 
-from ..agent.networks import uses_bfloat16
 from ..agent.settings import Settings
+from ..agent.spaces import Spaces
 from ..replay.connection import Address
 from ..replay.control import Control, Seat
 from ..replay.segment import Segment, SegmentId
 from ..replay.store import SegmentStore
 from ..replay.weights import WeightsChannel
-from .lean_policy import LeanPolicy
+from .acting_policy import make_acting_policy
 from .pulse import Pulse
 from .rollout import Rollout
 
@@ -29,7 +28,7 @@ class Actor:
     def __init__(
         self,
         settings: Settings,
-        num_actions: int,
+        spaces: Spaces,
         address: Address,
         name: str,
         hold_seconds: float = HOLD_SECONDS,
@@ -41,14 +40,14 @@ class Actor:
         self._weights = WeightsChannel(address)
         self._control = Control(address)
         self._pulse = Pulse(self._control, name)
-        is_mixed = uses_bfloat16(settings, torch.device("cpu"))
-        self._policy = LeanPolicy(settings, num_actions, is_mixed)
+        noise_rng = np.random.default_rng([settings.seed, *name.encode()])
+        self._policy = make_acting_policy(settings, spaces, noise_rng)
         self._weights_steps: int | None = None
         self._refresh_at_steps_played = 0
         incarnation = secrets.randbits(64)
         self._ids = (SegmentId(incarnation, sequence) for sequence in itertools.count())
         self._rollout: Rollout | None = None
-        self._unsent: deque[Segment] = deque()
+        self._unsent: list[Segment] = []
         self.is_done = False
 
     def tick(self) -> bool:
@@ -97,6 +96,6 @@ class Actor:
             self._refresh_at_steps_played = self._pulse.steps_played + self._settings.refresh_steps
 
     def _send(self) -> None:
-        while self._unsent:
-            self._store.push(self._unsent[0])
-            self._unsent.popleft()
+        if self._unsent:
+            self._store.push(*self._unsent)
+            self._unsent.clear()

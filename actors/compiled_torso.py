@@ -30,6 +30,7 @@ class Layer(NamedTuple):
 class CompiledTorso:
     def __init__(self, network: QNetwork) -> None:
         self._input_scale = network.input_scale
+        self._mean_frame = network.mean_frame.numpy()
         self._layers: dict[str, Layer] = {}
         side, channels = FRAME_SHAPE[0], STACK_FRAMES
         for name, module in network.torso.named_modules(prefix="torso"):
@@ -41,16 +42,18 @@ class CompiledTorso:
                 self._layers[name] = _layer(side, channels, side, 1, module.out_features)
 
     def load(self, state: Mapping[str, Array]) -> None:
+        self._mean_frame[:] = state["mean_frame"]
         for name, layer in self._layers.items():
             weights = torch.from_numpy(layer.weights).permute(0, 4, 3, 1, 2)
             weights.copy_(torch.from_numpy(state[f"{name}.weight"]).float().view(weights.shape))
             layer.biases[:] = state[f"{name}.bias"]
 
-    def hidden(self, pixels: Array, mean_frame: Array) -> Array:
+    def hidden(self, pixels: Array) -> Array:
         count = len(pixels)
         if count % _GROUP:
             pixels = np.pad(pixels, [(0, -count % _GROUP), (0, 0), (0, 0)])
-        return _torso(pixels, mean_frame, self._input_scale, tuple(self._layers.values()))[:count]
+        layers = tuple(self._layers.values())
+        return _torso(pixels, self._mean_frame, self._input_scale, layers)[:count]
 
 
 def _layer(side: int, inputs: int, kernel: int, stride: int, outputs: int) -> Layer:

@@ -6,8 +6,10 @@ import numpy as np
 
 from ..agent.policy import Policy
 from ..agent.settings import Settings
+from ..agent.spaces import Spaces
 from ..envs.games import Games
-from ..envs.registry import make_games
+from ..envs.pictures import layout_of, learned_q, picture_of, to_png
+from ..envs.registry import is_gymnasium, make_adapter, make_games
 from ..replay.connection import Address
 from ..replay.control import Control, Evaluation
 from ..replay.store import SegmentStore
@@ -67,13 +69,14 @@ class Match:
 class Evaluator:
     """During training, plays a match with the first weights and then every so many steps."""
 
-    def __init__(self, settings: Settings, num_actions: int, address: Address, name: str) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces, address: Address, name: str) -> None:
         self._settings = settings.eval
         self._store = SegmentStore(address)
         self._weights = WeightsChannel(address)
         self._control = Control(address)
         self._pulse = Pulse(self._control, name)
-        self._policy = Policy(settings, num_actions)
+        self._policy = Policy(settings, spaces)
+        self._adapter = make_adapter(settings) if is_gymnasium(settings.env) else None
         self._playing: tuple[Match, Weights] | None = None
         self._due_at_steps = 0
         self.is_done = False
@@ -87,11 +90,17 @@ class Evaluator:
         match, weights = self._playing
         for _ in range(_STEPS_PER_TICK):
             if match.is_over:
-                self._control.send_evaluation(Evaluation(scores=match.scores, **weights._asdict()))
+                result = Evaluation(scores=match.scores, png=self._picture(), **weights._asdict())
+                self._control.send_evaluation(result)
                 self._playing = None
                 break
             match.step()
         return True
+
+    def _picture(self) -> bytes | None:
+        if not (self._adapter and (layout := layout_of(self._adapter.env))):
+            return None
+        return to_png(picture_of(layout, learned_q(self._adapter, layout, self._policy.q_values)))
 
     def _start_match_if_due(self) -> tuple[Match, Weights] | None:
         steps = self._store.progress().steps

@@ -1,4 +1,4 @@
-"""The Q-network's forward pass, rewritten for acting.
+"""The convolutional Q-networks' forward pass, rewritten for acting.
 
 Between two calls the emulator empties the CPU's caches, and each small PyTorch operation then costs
 more than its arithmetic.
@@ -12,18 +12,18 @@ import safetensors.numpy
 import torch
 from torch import nn
 
-from ..agent.arrays import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
-from ..agent.cpu_inputs import cpu_inputs
+from ..agent.arrays import FRAME_BYTES, STACK_FRAMES, Array
 from ..agent.networks import QNetwork
 from ..agent.settings import Settings
+from ..agent.spaces import Spaces
 from .compiled_torso import CompiledTorso
 
 
 class LeanPolicy:
-    """Gives the values that `Policy` gives, once it has weights."""
+    """Gives the values that `QNetwork` gives, once it has weights."""
 
-    def __init__(self, settings: Settings, num_actions: int, is_mixed: bool = False) -> None:
-        network, is_small = QNetwork(settings, num_actions), settings.network.torso == "small"
+    def __init__(self, settings: Settings, spaces: Spaces, is_mixed: bool = False) -> None:
+        network, is_small = QNetwork(settings, spaces, is_mixed), settings.network.torso == "small"
         self._torso = CompiledTorso(network) if is_small else TorchTorso(network, is_mixed)
         self._is_dueling = settings.network.dueling
         modules = network.named_modules()
@@ -37,7 +37,7 @@ class LeanPolicy:
 
     def head_values(self, observations: Array) -> Array:
         state, pixels = self._state, observations.reshape(-1, STACK_FRAMES, FRAME_BYTES)
-        hidden = self._torso.hidden(pixels, state["mean_frame"])
+        hidden = self._torso.hidden(pixels)
         for name, epsilon in self._norms:
             _normalize(hidden, epsilon, state[f"{name}.weight"], state[f"{name}.bias"])
         weights, biases, units = state["output.weight"], state["output.bias"], state["head_units"]
@@ -48,20 +48,19 @@ class TorchTorso:
     """For a large network, where PyTorch's kernels are the faster ones."""
 
     def __init__(self, network: QNetwork, is_mixed: bool) -> None:
-        self._input_scale, self._is_mixed = network.input_scale, is_mixed
+        self._inputs = network.inputs
         torso = network.torso.to(torch.bfloat16 if is_mixed else torch.float32)
         self._tensors = torso.requires_grad_(False).state_dict(prefix="torso.")
-        self._convolutions = [it for it in torso if isinstance(it, nn.Conv2d)]
-        [self._linear] = [it for it in torso if isinstance(it, nn.Linear)]
+        self._tensors["mean_frame"] = network.mean_frame
+        self._convolutions = [it for it in torso.children() if isinstance(it, nn.Conv2d)]
+        [self._linear] = [it for it in torso.children() if isinstance(it, nn.Linear)]
 
     def load(self, state: Mapping[str, Array]) -> None:
         for name, tensor in self._tensors.items():
             tensor.copy_(torch.from_numpy(state[name]))
 
-    def hidden(self, pixels: Array, mean_frame: Array) -> Array:
-        tensors = torch.from_numpy(pixels), torch.from_numpy(mean_frame)
-        x = cpu_inputs(*tensors, self._input_scale, None, self._is_mixed)
-        x = x.view(-1, *FRAME_SHAPE, STACK_FRAMES).permute(0, 3, 1, 2)
+    def hidden(self, pixels: Array) -> Array:
+        x = self._inputs(torch.from_numpy(pixels))
         for layer in self._convolutions:
             x = torch.conv2d(x, layer.weight, layer.bias, layer.stride).relu_()
         # With the weights on the left, the library does not repack them.

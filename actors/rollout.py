@@ -10,8 +10,8 @@ from ..envs.registry import make_games
 from ..replay.builder import SegmentBuilder, Source
 from ..replay.control import Seat
 from ..replay.segment import Ending, Segment, SegmentId
+from .acting_policy import ActingPolicy
 from .exploration import blend_heads, epsilon_greedy, novelty_weights, share_of_games
-from .lean_policy import LeanPolicy
 
 _GAME_SEEDS, _ACTION_SEEDS = 0, 1
 
@@ -36,7 +36,7 @@ class Rollout:
         self._novelty_weights *= settings.bonus.has_own_head
         self._builders = [
             SegmentBuilder(
-                Source(ids, slot, place, weight),
+                Source(self._games.spaces, ids, slot, place, weight),
                 observation,
                 settings.replay.segment_steps,
                 settings.n_steps,
@@ -46,11 +46,11 @@ class Rollout:
             )
         ]
 
-    def step(self, policy: LeanPolicy | None, steps: int) -> list[Segment]:
+    def step(self, policy: ActingPolicy | None, steps: int) -> list[Segment]:
         """Step every game once, at random if there is no policy yet."""
         games = self._games
         if policy is None:
-            actions = self._rng.integers(games.num_actions, size=len(self.places))
+            actions = self._rng.integers(games.spaces.num_actions, size=len(self.places))
         else:
             values = blend_heads(policy.head_values(games.observations), self._novelty_weights)
             epsilon = epsilons(self._settings, steps, self._fleet_games)[self.places]

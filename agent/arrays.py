@@ -1,4 +1,4 @@
-"""The shape of what an agent sees."""
+"""The array type, and the shape of the images that an agent sees."""
 
 from typing import Any, TypeAlias
 

@@ -21,7 +21,7 @@ def transition_dtype(heads: int) -> np.dtype[np.void]:
             ("next_frame", np.uint8),
             # Where the first of them is among all the frames that the learner has taken in.
             ("frame_number", np.int64),
-            ("action", np.uint8),
+            ("action", np.uint16),
             # Discounted sums of up to n rewards, one for each value head.
             ("returns", np.float32, (heads,)),
             # gamma to the number of rewards summed, or 0 where the game ended.

@@ -19,6 +19,7 @@ from .arrays import Array
 from .config import check_resumable, fixed_values
 from .errors import Damaged, QfleetError
 from .run_folder import FORMAT_VERSION, RunFolder, check_format, write_atomically
+from .spaces import Spaces
 
 KEPT = 2
 # The count model is mostly zeros, and in a busy game would outweigh all the rest.
@@ -52,6 +53,12 @@ def load_checkpoint(folder: RunFolder, groups: Container[str] | None = None) -> 
     if paths:
         raise QfleetError(f"every checkpoint in {folder.checkpoints} is damaged")
     return None
+
+
+def saved_spaces(folder: RunFolder) -> Spaces:
+    if checkpoint := load_checkpoint(folder, groups=()):
+        return Spaces.from_description(checkpoint.description)
+    raise QfleetError(f"{folder.path} has no checkpoint yet")
 
 
 def save_best(folder: RunFolder, checkpoint: Checkpoint) -> None:

@@ -22,12 +22,20 @@ FIXED_FOR_A_RUN = (
     "env",
     "preset",
     "protocol",
+    "features",
+    "policy",
+    "clip-rewards",
     "seed",
     "gamma",
     "n-steps",
     "network.torso",
+    "network.module",
     "network.dueling",
     "network.normalize",
+    "network.noisy",
+    "network.atoms",
+    "network.min-value",
+    "network.max-value",
     "learner.optimizer",
     "replay.segment-steps",
     "bonus.beta",
@@ -86,6 +94,7 @@ def to_settings(values: Values) -> Settings:
         raise QfleetError(f"replay.segment-steps should be at least n-steps ({settings.n_steps})")
     if replay.capacity < (longest := replay.segment_steps + settings.n_steps):
         raise QfleetError(f"replay.capacity should hold at least one segment ({longest} steps)")
+    _check_method(settings)
     return settings
 
 
@@ -108,6 +117,28 @@ def check_resumable(before: Values, wanted: Settings) -> None:
                 f"{key} cannot change from {before[key]} to {after[key]} within a run; "
                 "keep it as it was, or choose another --run"
             )
+
+
+def _check_method(settings: Settings) -> None:
+    network, policy = settings.network, settings.policy
+    if network.min_value >= network.max_value:
+        raise QfleetError("network.min-value should be below network.max-value")
+    if network.is_linear and (network.dueling or network.noisy):
+        raise QfleetError(
+            f"network.dueling and network.noisy need a hidden layer, which {network.torso} lacks"
+        )
+    if network.module and network.noisy:
+        raise QfleetError("network.noisy is for the built-in torsos, and not for network.module")
+    if settings.bonus.k and (not network.is_table or network.atoms > 1):
+        raise QfleetError("bonus.k needs a table of plain values: choose the tabular preset")
+    if settings.learner.decay_visits and not network.is_table:
+        raise QfleetError(
+            "learner.decay-visits needs a table: set it to 0, or choose another preset"
+        )
+    if settings.features and network.is_table:
+        raise QfleetError("a table takes no features: choose the linear preset")
+    if policy is not None and policy not in ("best", "random") and ":" not in policy:
+        raise QfleetError(f"policy = {policy!r}: should be best, random or module:function")
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

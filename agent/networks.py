@@ -1,13 +1,16 @@
-"""Q-networks: convolutions, a hidden layer, and a value head each for score and novelty."""
+"""The Q-network, from a table to Rainbow's, with a value head each for score and novelty."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .arrays import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
+from .layers import make_layers
+from .noisy import NoisyLinear
 from .settings import Settings
+from .spaces import Spaces
 
 SCORE, NOVELTY = 0, 1
 # A bonus comes at every step, so novelty's values are about ten times the score's. Its head works
@@ -15,61 +18,79 @@ SCORE, NOVELTY = 0, 1
 HEAD_UNITS = (1.0, 10.0)
 
 
-class Convolution(NamedTuple):
-    channels: int
-    kernel: int
-    stride: int
-
-
-class Torso(NamedTuple):
-    convolutions: list[Convolution]
-    hidden_units: int
-
-
-TORSOS = {
-    "small": Torso([Convolution(16, 4, 4), Convolution(32, 3, 2), Convolution(32, 4, 2)], 256),
-    "nature": Torso([Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1)], 512),
-}
-
-
 class QNetwork(nn.Module):
     mean_frame: Tensor
+    frame_scale: Tensor
     head_units: Tensor
+    support: Tensor
+    """The value of each atom, as (head, atom)."""
+    visits: Tensor
+    """Beside a table, how often the fleet has taken each action in each state."""
 
-    def __init__(self, settings: Settings, num_actions: int, is_mixed: bool = False) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces, is_mixed: bool = False) -> None:
         super().__init__()
-        self._is_mixed = is_mixed
-        self.num_actions = num_actions
-        self.heads = settings.heads
-        self._settings = settings.network
-        self.input_scale = 1 / 32 if settings.network.normalize else 1 / 255
-        torso = TORSOS[settings.network.torso]
-        self.torso = _layers(torso, settings.network.normalize)
-        outputs_per_head = num_actions + settings.network.dueling
-        self.output = nn.Linear(torso.hidden_units, self.heads * outputs_per_head)
-        with torch.no_grad():
-            self.output.weight *= 0.1
-            self.output.bias.zero_()
-        self.register_buffer("mean_frame", torch.zeros(FRAME_BYTES))
+        self._settings = network = settings.network
+        self._is_mixed = is_mixed and network.is_convolutional
+        self._k = settings.bonus.k
+        self.spaces, self.heads = spaces, settings.heads
+        self.input_scale = 1 / 32 if network.normalize else 1 / 255
+        self.torso, self.output = make_layers(network, spaces, self.heads)
+        self._noisy_layers = [it for it in self.modules() if isinstance(it, NoisyLinear)]
+        if spaces.kind == "image":
+            self.register_buffer("mean_frame", torch.zeros(FRAME_BYTES))
+        elif spaces.kind != "discrete":
+            self.register_buffer("mean_frame", torch.zeros(spaces.frame_shape))
+            self.register_buffer("frame_scale", torch.ones(spaces.frame_shape))
         self.register_buffer("head_units", torch.tensor(HEAD_UNITS[: self.heads]))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        atoms = torch.linspace(network.min_value, network.max_value, network.atoms)
+        self.register_buffer("support", self.head_units[:, None] * atoms, persistent=False)
+        if network.is_table:
+            self.register_buffer("visits", torch.zeros(spaces.size, spaces.num_actions).long())
+        if network.is_convolutional:
+            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Q-values, as (batch, head, action)."""
+        return self.q_values(self.predict(inputs))
+
+    def predict(self, inputs: Tensor) -> Tensor:
+        """As (batch, head, action, atom): a Q-value in one atom, or log-probabilities over many."""
         with torch.autocast(
             inputs.device.type, torch.bfloat16, self._is_mixed, cache_enabled=False
         ):
             hidden = self.torso(inputs)
         # In full precision, since actions' values can differ by less than bfloat16's rounding.
-        outputs: Tensor = self.output(hidden.float()).unflatten(1, (self.heads, -1))
-        outputs = outputs * self.head_units[:, None]
-        if not self._settings.dueling:
-            return outputs
-        value, advantages = outputs[..., :1], outputs[..., 1:]
-        return value + advantages - advantages.mean(dim=-1, keepdim=True)
+        outputs: Tensor = self.output(hidden.float() if self._is_mixed else hidden)
+        outputs = torch.unflatten(outputs, 1, (self.heads, -1, atoms := self._settings.atoms))
+        if atoms == 1:
+            outputs = outputs * self.head_units[:, None, None]
+        if self._settings.dueling:
+            value, advantages = outputs[:, :, :1], outputs[:, :, 1:]
+            outputs = value + advantages - advantages.mean(dim=2, keepdim=True)
+        return outputs if atoms == 1 else outputs.log_softmax(dim=3)
+
+    def q_values(self, predictions: Tensor) -> Tensor:
+        if self._settings.atoms == 1:
+            return predictions.squeeze(3)
+        return (predictions.exp() * self.support[:, None]).sum(dim=3)
+
+    def optimistic(self, q: Tensor, inputs: Tensor) -> Tensor:
+        """The exploration function of the score, f(u, n) = u + k / n, with n counted from 1."""
+        if not self._k:
+            return q
+        score = q[:, SCORE] + self._k / (1 + self.visits[inputs])
+        return torch.cat([score[:, None], q[:, NOVELTY:]], dim=1)
+
+    def resample_noise(self, rng: np.random.Generator) -> None:
+        for layer in self._noisy_layers:
+            layer.resample(rng)
 
     def inputs(self, observations: Tensor, shifts: Tensor | None = None) -> Tensor:
-        """Stacks of grey frames as `forward` takes them, each rolled by its (down, right) shift."""
+        """Observations as `forward` takes them. Each image is rolled by its (down, right) shift."""
+        if self.spaces.kind == "discrete":
+            return observations
+        if self.spaces.kind != "image":
+            return (observations - self.mean_frame) * self.frame_scale
         pixels = observations.reshape(len(observations), STACK_FRAMES, FRAME_BYTES)
         offsets = None if shifts is None else shifts[:, 0] * FRAME_SHAPE[1] + shifts[:, 1]
         if pixels.is_cpu and not torch.compiler.is_compiling():
@@ -80,9 +101,14 @@ class QNetwork(nn.Module):
             flat = device_inputs(pixels, self.mean_frame, self.input_scale, offsets)
         return flat.view(len(pixels), *FRAME_SHAPE, STACK_FRAMES).permute(0, 3, 1, 2)
 
-    def fit_mean_frame(self, observations: Tensor) -> None:
-        if self._settings.normalize:
+    def fit_inputs(self, observations: Tensor) -> None:
+        if not self._settings.normalize or self.spaces.kind == "discrete":
+            return
+        if self.spaces.kind == "image":
             self.mean_frame[:] = observations[:, -1].float().mean(dim=0).flatten()
+        else:
+            spread, self.mean_frame[:] = torch.std_mean(observations, dim=0)
+            self.frame_scale[:] = torch.where(spread > 1e-6, 1 / spread, 1)
 
     def get_state(self) -> dict[str, Array]:
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
@@ -98,21 +124,6 @@ def uses_bfloat16(settings: Settings, device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.cpu._is_avx512_bf16_supported()
-
-
-def _layers(torso: Torso, normalize: bool) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    channels, side = STACK_FRAMES, FRAME_SHAPE[0]
-    for convolution in torso.convolutions:
-        layers += [nn.Conv2d(channels, *convolution), nn.ReLU(inplace=True)]
-        channels, side = convolution.channels, (side - convolution.kernel) // convolution.stride + 1
-    return nn.Sequential(
-        *layers,
-        nn.Flatten(),
-        nn.Linear(channels * side**2, torso.hidden_units),
-        nn.LayerNorm(torso.hidden_units) if normalize else nn.Identity(),
-        nn.ReLU(inplace=True),
-    )
 
 
 def device_inputs(

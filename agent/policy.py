@@ -1,59 +1,75 @@
 """A Q-network, used for acting."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
+import numpy.typing as npt
+import safetensors.numpy
 import torch
 
-from .arrays import OBSERVATION_SHAPE, Array
+from . import user_code
+from .arrays import Array
 from .checkpoints import load_best, load_checkpoint
 from .errors import QfleetError
 from .networks import SCORE, QNetwork
 from .run_folder import RunFolder
 from .settings import Settings
+from .spaces import Spaces
 
 
 class Policy:
-    """Takes batches of observations: uint8 arrays of shape (batch, 4, 84, 84)."""
+    """Takes batches of observations: state numbers, vectors, or uint8 stacks of 4 x 84 x 84."""
 
-    def __init__(self, settings: Settings, num_actions: int) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
         self.settings = settings
-        self.network = QNetwork(settings, num_actions)
+        self.spaces = spaces
+        self.network = QNetwork(settings, spaces).eval()
 
-    def act(self, observations: Array) -> Array:
+    def act(self, observations: npt.ArrayLike) -> Array:
         """The action with the best expected score, for each observation."""
         actions: Array = self.q_values(observations).argmax(axis=1)
         return actions
 
-    def q_values(self, observations: Array) -> Array:
-        """The score head's values, as (batch, action)."""
-        return self.head_values(observations)[:, SCORE]
-
     @torch.inference_mode()
-    def head_values(self, observations: Array) -> Array:
-        """Every head's values, as (batch, head, action)."""
-        observations = np.require(observations, requirements=["C", "W"])
-        if observations.shape[1:] != OBSERVATION_SHAPE or observations.dtype != np.uint8:
-            raise ValueError(
-                "observations should be uint8 of shape (batch, 4, 84, 84), "
-                f"not {observations.dtype} of shape {observations.shape}"
-            )
-        values: Array = self.network(self.network.inputs(torch.from_numpy(observations))).numpy()
+    def q_values(self, observations: npt.ArrayLike) -> Array:
+        """The score head's values, as (batch, action)."""
+        inputs = self.network.inputs(torch.from_numpy(self._checked(np.asarray(observations))))
+        values: Array = self.network(inputs)[:, SCORE].numpy()
         return values
 
     def load_weights(self, encoded: bytes) -> None:
-        self.network.load_state_dict(safetensors.torch.load(encoded))
+        self.network.set_state(safetensors.numpy.load(encoded))
+
+    def check_spaces(self, spaces: Spaces) -> None:
+        if spaces != self.spaces:
+            raise QfleetError(f"the policy is for {self.spaces}, and the environment has {spaces}")
+
+    def _checked(self, batch: Array) -> Array:
+        shape, dtype = self.spaces.observation_shape, self.spaces.frame_dtype
+        is_castable = np.can_cast(batch.dtype, dtype, "same_kind")
+        if batch.ndim == 0 or batch.shape[1:] != shape or not is_castable:
+            raise ValueError(
+                f"observations should be {dtype} of shape ({', '.join(map(str, ['batch', *shape]))}"
+                f"), not {batch.dtype} of shape {batch.shape}"
+            )
+        return np.require(batch, dtype, ["C", "W"])
 
 
-def load_policy(path: str | os.PathLike[str], best: bool = False) -> Policy:
-    """A run's latest policy, or the one that did best in the evaluations during training."""
+def load_policy(
+    path: str | os.PathLike[str], best: bool = False, trust: Iterable[str] = ()
+) -> Policy:
+    """A run's latest policy, or the one that did best in the evaluations during training.
+
+    If the run has a network of its user's own, `trust` must hold its `module:function`.
+    """
+    user_code.trust(trust)
     folder = RunFolder(Path(path))
     settings = folder.read_settings()
     checkpoint = load_best(folder) if best else load_checkpoint(folder, groups=["policy"])
     if checkpoint is None:
         raise QfleetError(f"{folder.path} has no {'evaluation' if best else 'checkpoint'} yet")
-    policy = Policy(settings, checkpoint.description["num_actions"])
+    policy = Policy(settings, Spaces.from_description(checkpoint.description))
     policy.network.set_state(checkpoint.groups["policy"])
     return policy

@@ -1,6 +1,82 @@
-"""Recipes, each one for all games, as changes to the defaults in `settings.py`."""
+"""Recipes, as changes to the defaults in `settings.py`. None is for one game.
 
-PRESETS: dict[str, dict[str, object]] = {
+`docs/presets.md` says where those named for a paper depart from it.
+"""
+
+from typing import TypeAlias
+
+Preset: TypeAlias = dict[str, object]
+
+# Q-learning with a replay, and none of what came later.
+_PLAIN: Preset = {
+    "n-steps": 1,
+    "network.dueling": False,
+    "network.normalize": False,
+    "learner.double": False,
+    "learner.final-learning-rate-share": 1.0,
+    "learner.max-gradient-norm": 0.0,
+    "learner.shift-pixels": 0,
+    "learner.average-updates": 1,
+    "replay.priority-exponent": 0.0,
+    "bonus.beta": 0.0,
+}
+
+# Short episodes and networks too small to gain from a GPU.
+_SMALL_TASK: Preset = {
+    "device": "cpu",
+    "clip-rewards": False,
+    "games": 8,
+    "refresh-steps": 256,
+    "learner.threads": 1,
+    "replay.capacity": 1_000_000,
+    "replay.min-steps": 1_000,
+    "replay.segment-steps": 32,
+    "eval.every-steps": 20_000,
+    "eval.episodes": 10,
+    "eval.epsilon": 0.0,
+}
+
+_CLASSIC: Preset = {
+    **_PLAIN,
+    **_SMALL_TASK,
+    "learner.loss": "squared",
+    "learner.optimizer": "sgd",
+    "learner.target-sync-updates": 0,
+}
+
+_TABULAR: Preset = {
+    **_CLASSIC,
+    "steps": 200_000,
+    "epsilon.end": 0.2,
+    "epsilon.anneal-steps": 50_000,
+    "network.torso": "table",
+    "learner.batch-size": 1024,
+    "learner.learning-rate": 0.5,
+    "learner.decay-visits": 4,
+    "replay.ratio": 16.0,
+}
+
+# Mnih et al. 2015, Human-level control through deep reinforcement learning.
+_NATURE: Preset = {
+    **_PLAIN,
+    "steps": 50_000_000,
+    "epsilon.end": 0.1,
+    "epsilon.anneal-steps": 1_000_000,
+    "network.torso": "nature",
+    "network.mixed-precision": True,
+    "learner.batch-size": 32,
+    "learner.optimizer": "rmsprop",
+    "learner.learning-rate": 2.5e-4,
+    "learner.target-sync-updates": 2_500,
+    "replay.capacity": 1_000_000,
+    "replay.min-steps": 50_000,
+    "replay.ratio": 8.0,
+    "eval.every-steps": 250_000,
+    "eval.episodes": 10,
+    "eval.epsilon": 0.05,
+}
+
+PRESETS: dict[str, Preset] = {
     "quick": {},
     "fleet": {
         "steps": 50_000_000,
@@ -22,9 +98,79 @@ PRESETS: dict[str, dict[str, object]] = {
         "eval.every-steps": 1_000_000,
         "eval.episodes": 10,
     },
+    "pixels": {"clip-rewards": False},
+    "mlp": {
+        **_SMALL_TASK,
+        "steps": 300_000,
+        "epsilon.end": 0.05,
+        "epsilon.anneal-steps": 20_000,
+        "network.torso": "mlp",
+        "learner.batch-size": 256,
+        "learner.learning-rate": 1e-3,
+        "learner.final-learning-rate-share": 0.1,
+        "learner.decay-steps": 300_000,
+        "learner.shift-pixels": 0,
+        "learner.target-sync-updates": 30,
+        "replay.ratio": 16.0,
+    },
+    "tabular": _TABULAR,
+    "td0": {**_TABULAR, "policy": "best"},
+    "linear": {
+        **_CLASSIC,
+        "steps": 50_000,
+        "epsilon.end": 0.1,
+        "epsilon.anneal-steps": 10_000,
+        "network.torso": "linear",
+        "learner.batch-size": 32,
+        "learner.learning-rate": 0.004,
+        "learner.final-learning-rate-share": 0.02,
+        "learner.decay-steps": 50_000,
+    },
+    "nature": _NATURE,
+    # Horgan et al. 2018, Distributed prioritized experience replay.
+    "apex": {
+        **_NATURE,
+        "games": 360,
+        "refresh-steps": 100,
+        "n-steps": 3,
+        "epsilon.schedule": "ladder",
+        "network.dueling": True,
+        "learner.batch-size": 512,
+        "learner.double": True,
+        "learner.loss": "squared",
+        "learner.learning-rate": 6.25e-5,
+        "learner.optimizer-epsilon": 1.5e-7,
+        "learner.max-gradient-norm": 40.0,
+        "replay.capacity": 2_000_000,
+        "replay.ratio": 0.0,
+        "replay.priority-exponent": 0.6,
+        "replay.importance-exponent": 0.4,
+        "eval.every-steps": 1_000_000,
+        "eval.epsilon": 0.001,
+    },
+    # Hessel et al. 2018, Rainbow: combining improvements in deep reinforcement learning.
+    "rainbow": {
+        **_NATURE,
+        "n-steps": 3,
+        "epsilon.end": 0.0,
+        "epsilon.anneal-steps": 1,
+        "network.dueling": True,
+        "network.noisy": True,
+        "network.atoms": 51,
+        "learner.double": True,
+        "learner.optimizer": "adam",
+        "learner.learning-rate": 6.25e-5,
+        "learner.optimizer-epsilon": 1.5e-4,
+        "learner.target-sync-updates": 2_000,
+        "replay.min-steps": 20_000,
+        "replay.priority-exponent": 0.5,
+        "replay.importance-exponent": 0.4,
+        "replay.importance-anneal-steps": 50_000_000,
+        "eval.epsilon": 0.001,
+    },
 }
 
 
 def default_actors(preset: str, cores: int) -> int:
-    """A CPU learner keeps up with few actors and needs the other cores; a GPU learner wants all."""
-    return max(1, min(cores // 4, 4) if preset == "quick" else min(cores - 3, 32))
+    """Most learners keep up with few actors and need the other cores; large batches want all."""
+    return max(1, min(cores - 3, 32) if preset in ("fleet", "apex") else min(cores // 4, 4))

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from .arrays import Array
-from .settings import LearnerSettings, Settings
+from .settings import LearnerSettings, ReplaySettings, Settings
 
 
 def epsilons(settings: Settings, steps: int, fleet_games: int) -> Array:
@@ -20,6 +20,11 @@ def epsilons(settings: Settings, steps: int, fleet_games: int) -> Array:
 def learning_rate(settings: LearnerSettings, steps: int) -> float:
     share = _linear(1, settings.final_learning_rate_share, steps / settings.decay_steps)
     return settings.learning_rate * share
+
+
+def importance_exponent(settings: ReplaySettings, steps: int) -> float:
+    anneal_steps = settings.importance_anneal_steps
+    return _linear(settings.importance_exponent, 1, steps / anneal_steps if anneal_steps else 0)
 
 
 def random_shifts(settings: LearnerSettings, steps: int, rng: np.random.Generator) -> Array:

@@ -8,6 +8,9 @@ from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 Protocol: TypeAlias = Literal["sticky", "classic"]
+PresetName: TypeAlias = Literal[
+    "quick", "fleet", "pixels", "mlp", "tabular", "td0", "linear", "nature", "apex", "rainbow"
+]
 
 MAX_ACTORS = 4096
 
@@ -27,17 +30,40 @@ class EpsilonSettings:
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    torso: Literal["small", "nature"] = setting(
-        "small", "A small network that is fast on a CPU, or that of Mnih et al. 2015."
+    torso: Literal["small", "nature", "mlp", "linear", "table"] = setting(
+        "small",
+        "For images: small is fast on a CPU, and nature is that of Mnih et al. 2015. "
+        "Otherwise: two hidden layers, none, or a table.",
+    )
+    module: str | None = setting(
+        None, "Your own Q-network in the torso's place, as module:function."
     )
     dueling: bool = setting(True, "Learn Q as a state value plus advantages.")
     normalize: bool = setting(
         True,
-        "Subtract the warm-up's mean frame from the input, and use LayerNorm on the hidden layer.",
+        "Centre inputs on the warm-up's mean, scale vectors by its spread, and use LayerNorm.",
     )
+    noisy: bool = setting(False, "Explore by learned noise in the last two layers' weights.")
+    atoms: int = setting(
+        1, "Above 1, learn each return's distribution over so many values.", ge=1, le=501
+    )
+    min_value: float = setting(-10.0, "The lowest of those values.")
+    max_value: float = setting(10.0, "The highest of those values.")
     mixed_precision: bool = setting(
         False, "Run the torso in bfloat16 where the hardware has it; in actors, only Nature's."
     )
+
+    @property
+    def is_convolutional(self) -> bool:
+        return self.torso in ("small", "nature") and not self.module
+
+    @property
+    def is_linear(self) -> bool:
+        return self.torso in ("linear", "table") and not self.module
+
+    @property
+    def is_table(self) -> bool:
+        return self.torso == "table" and not self.module
 
 
 @dataclass(frozen=True)
@@ -50,19 +76,33 @@ class LearnerSettings:
     decay_steps: int = setting(
         1_000_000, "Steps over which the learning rate falls, in a straight line.", ge=1
     )
-    optimizer: Literal["adam", "soap"] = setting(
-        "soap", "Adam, or Adam in each layer's eigenbasis (Vyas et al. 2024)."
+    decay_visits: int = setting(
+        0, "c: at visit n, a table's entry learns at c / (c + n - 1) of the rate. 0: all.", ge=0
     )
+    optimizer: Literal["adam", "soap", "rmsprop", "sgd"] = setting(
+        "soap",
+        "Adam, Adam in each layer's eigenbasis (Vyas et al. 2024), centred RMSProp, "
+        "or a plain gradient step for each sample.",
+    )
+    optimizer_epsilon: float | None = setting(
+        None, "Unless given, 0.0025 / batch in Adam and 0.01 / batch^2 in RMSProp.", gt=0
+    )
+    loss: Literal["huber", "squared"] = setting(
+        "huber", "The loss on a TD error. A distribution's is always the KL divergence."
+    )
+    max_gradient_norm: float = setting(10.0, "Longer gradients are shortened. 0: none is.", ge=0)
     double: bool = setting(
         True,
         "Double DQN: the online network picks the next action and the target network values it.",
     )
-    shift_pixels: int = setting(4, "Largest random shift of a training input.", ge=0, le=20)
+    shift_pixels: int = setting(4, "Largest random shift of a training image.", ge=0, le=20)
     shift_steps: int = setting(
         500_000, "Steps over which the share of shifted inputs falls from all to none.", ge=1
     )
     target_sync_updates: int = setting(
-        60, "Updates between copies of the online network to the target network.", ge=1
+        60,
+        "Updates between copies of the online network to the target network. 0: no target.",
+        ge=0,
     )
     average_updates: int = setting(
         100, "The policy's weights are the online network's, averaged over so many updates.", ge=1
@@ -88,7 +128,8 @@ class ReplaySettings:
     )
     resident_bytes: int | None = setting(
         None,
-        "Most bytes of frames on the learner's device. Unless given, all that fit on a GPU.",
+        "Most bytes of frames on the learner's device. Unless given, all that fit, "
+        "but on a CPU no images.",
         ge=0,
     )
     ratio: float = setting(
@@ -105,6 +146,9 @@ class ReplaySettings:
     )
     importance_exponent: float = setting(
         0.5, "How much of the priorities' bias the loss corrects.", ge=0, le=1
+    )
+    importance_anneal_steps: int = setting(
+        0, "Steps over which that rises to 1. 0 keeps it as it is.", ge=0
     )
     segment_steps: int = setting(
         64, "Steps of one game that an actor sends together.", ge=1, le=1024
@@ -126,6 +170,9 @@ class BonusSettings:
         gt=0,
         le=100,
     )
+    k: float = setting(
+        0.0, "A table acts and bootstraps on Q + k / n, with n its visits, counted from 1.", ge=0
+    )
 
     @property
     def has_own_head(self) -> bool:
@@ -143,16 +190,28 @@ class EvalSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    env: str = setting("", "The game.")
-    preset: Literal["quick", "fleet"] = setting(
+    env: str = setting("", "An Atari game, a Gymnasium id or module:function.")
+    preset: PresetName = setting(
         "quick",
-        "The recipe that other settings start from. Unless given, fleet with CUDA and else quick.",
+        "The recipe that other settings start from. Unless given, one that fits the environment.",
     )
     protocol: Protocol = setting(
         "sticky",
-        "sticky: actions repeat with probability 0.25. classic: up to 30 no-ops at the start.",
+        "Atari's. sticky: actions repeat with probability 0.25. classic: up to 30 no-ops at first.",
     )
-    steps: int = setting(10_000_000, "The run's total of agent steps, 4 frames each.", ge=1)
+    features: str | None = setting(
+        None, "Features of an observation and an action, in its place, as module:function."
+    )
+    policy: str | None = setting(
+        None, "Learn the values of this fixed policy, by TD(0): best, random or module:function."
+    )
+    episode_steps: int | None = setting(
+        None, "The time limit. Unless given, the environment's own, or else 27,000.", ge=1, le=10**8
+    )
+    clip_rewards: bool = setting(True, "Clip rewards to [-1, 1] for learning. Scores stay raw.")
+    steps: int = setting(
+        10_000_000, "The run's total of agent steps, which in Atari are 4 frames each.", ge=1
+    )
     minutes: float | None = setting(
         None, "Save and stop after this long. It bounds one invocation and is not saved.", gt=0
     )
@@ -179,7 +238,9 @@ class Settings:
     refresh_steps: int = setting(
         64, "Steps that an actor plays between looks for new weights.", ge=1
     )
-    gamma: float = setting(0.99, "The discount.", ge=0, le=1)
+    gamma: float = setting(
+        0.99, "The discount. An environment may bring a default of its own.", ge=0, le=1
+    )
     n_steps: int = setting(3, "Rewards summed before the target bootstraps.", ge=1, le=100)
     checkpoint_minutes: float = setting(5.0, "Longest time between checkpoints.", gt=0)
     epsilon: EpsilonSettings = EpsilonSettings()

@@ -30,12 +30,12 @@ def compare(settings: Settings, seconds: float) -> dict[str, float]:
         store = SegmentStore(address)
         store.claim()
         store.allow(10**9)
-        weights = Weights.pack(0, QNetwork(settings, games.num_actions).get_state())
+        weights = Weights.pack(0, QNetwork(settings, games.spaces).get_state())
         WeightsChannel(address).publish(weights)
-        actor, redis = Actor(settings, games.num_actions, address, "actor"), address.connect()
+        actor, redis = Actor(settings, games.spaces, address, "actor"), address.connect()
 
         def emulate() -> int:
-            games._env.step(rng.integers(games.num_actions, size=GAMES))
+            games._env.step(rng.integers(games.spaces.num_actions, size=GAMES))
             return GAMES
 
         def act() -> int:

@@ -14,6 +14,7 @@ from statistics import median
 import psutil
 
 from qfleet.agent.run_folder import RunFolder
+from qfleet.agent.spaces import Spaces
 from qfleet.agent.status import Status, saved_status
 from qfleet.deploy.live_runs import find_live_run
 from qfleet.replay.connection import OUTAGES
@@ -21,6 +22,7 @@ from qfleet.replay.log import SegmentLog
 from qfleet.replay.segment import Segment, SegmentId
 
 QFLEET = Path(sys.executable).with_name("qfleet")
+PONG = Spaces(num_actions=6)
 ACTORS = 2
 VICTIMS = ["actor", "actor", "learner", "Redis", "Ray", "everything"]
 SECONDS_TO_GIVE_UP = 300
@@ -83,7 +85,7 @@ class Trial:
     def read_log(self) -> None:
         """Called often, since the log is pruned."""
         for record in SegmentLog(self.folder.replay).records():
-            segment = Segment.decode(record.encoded_segment)
+            segment = Segment.decode(record.encoded_segment, PONG)
             self.logged[record.serial] = segment.id, segment.new_steps
 
     def memory_bytes(self) -> int:

@@ -24,7 +24,7 @@ def main() -> None:
     settings = changed(Settings(env=options.game), PRESETS["fleet"] | CHANGES)
     with new_redis() as address, new_learner(settings, address) as (learner, folder):
         Control(address).seat_actors(["actor"])
-        actor = Actor(settings, learner.dqn.online.num_actions, address, "actor")
+        actor = Actor(settings, learner.dqn.spaces, address, "actor")
         while learner.dqn.updates < 3:
             actor.tick()
             learner.tick()

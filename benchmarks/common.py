@@ -14,7 +14,7 @@ from qfleet.agent.run_folder import RunFolder
 from qfleet.agent.settings import Settings
 from qfleet.deploy.locks import private_folder
 from qfleet.deploy.servers import own_redis_address, start_redis, wait_for_redis
-from qfleet.envs.registry import count_actions
+from qfleet.envs.registry import find_spaces
 from qfleet.learner.learner import Learner
 from qfleet.replay.connection import Address
 from qfleet.replay.control import Seat
@@ -41,7 +41,7 @@ def new_redis(ip: str | None = None) -> Iterator[Address]:
 def new_learner(settings: Settings, address: Address) -> Iterator[tuple[Learner, RunFolder]]:
     with tempfile.TemporaryDirectory() as path:
         (folder := RunFolder(Path(path))).write_settings(settings)
-        learner = Learner(settings, count_actions(settings), folder, address, "cpu")
+        learner = Learner(settings, find_spaces(settings), folder, address, "cpu")
         try:
             yield learner, folder
         finally:

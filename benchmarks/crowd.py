@@ -58,9 +58,9 @@ def simulate(
             return []
 
     actor.Rollout = Replayer
-    actor.LeanPolicy = lambda *_: SimpleNamespace(load_weights=len)
+    actor.make_acting_policy = lambda *_: SimpleNamespace(load_weights=len)
     for name in names:
-        loop = actor.Actor(settings, 0, address, name)
+        loop = actor.Actor(settings, recording[0].spaces, address, name)
         threading.Thread(target=run_until_done, args=[loop]).start()
     threading.Event().wait()
 

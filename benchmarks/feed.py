@@ -32,10 +32,12 @@ def compare(settings: Settings, segments: list[Segment], seconds: float) -> dict
             store.push(segment)
         while learner.tick(may_update=False):
             pass
-        loader = BatchLoader(learner.ingest.ring, partial(fetch_observations, store))
+        loader = BatchLoader(
+            learner.ingest.ring, partial(fetch_observations, store, learner.dqn.spaces)
+        )
         draw = learner.ingest.index.draw(size, np.random.default_rng(0))
         batch = loader.load(draw, np.ones((size, 2), int))
-        dqn = DQN(settings, learner.dqn.online.num_actions, torch.device("cpu"))
+        dqn = DQN(settings, learner.dqn.spaces, torch.device("cpu"))
         dqn.begin_update(settings.learner.learning_rate)
         step, second_thread = EagerStep(dqn), ThreadPoolExecutor(1)
         prepared = step.stage(batch)

@@ -5,7 +5,6 @@ import time
 
 from common import keep_to_one_core, new_learner, new_redis, random_play
 
-from qfleet.agent.arrays import STACK_FRAMES
 from qfleet.agent.settings import Settings
 from qfleet.learner.counts import CTS, to_symbols
 from qfleet.replay.segment import Segment
@@ -14,7 +13,7 @@ from qfleet.replay.store import SegmentStore
 
 def cts_frames_per_second(segments: list[Segment]) -> float:
     """A new model takes the segments in their order of arrival, as it does in a run."""
-    batches = [to_symbols(s.frames[STACK_FRAMES + s.carried_steps :]) for s in segments]
+    batches = [to_symbols(segment.new_frames) for segment in segments]
     CTS().update(batches[0])  # compiles
     model, start = CTS(), time.perf_counter()
     for batch in batches:

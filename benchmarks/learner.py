@@ -19,6 +19,7 @@ from qfleet.agent.batch import Draw, transition_dtype
 from qfleet.agent.networks import QNetwork
 from qfleet.agent.presets import PRESETS
 from qfleet.agent.settings import Settings, changed
+from qfleet.agent.spaces import Spaces
 from qfleet.learner.background import Background
 from qfleet.learner.batches import BatchLoader
 from qfleet.learner.dqn import DQN, finite_arrays
@@ -26,7 +27,7 @@ from qfleet.learner.frames import FrameRing
 from qfleet.learner.steps import make_step
 from qfleet.learner.trainer import Trainer
 
-NUM_ACTIONS = 6
+PONG = Spaces(num_actions=6)
 RESIDENT_FRAMES = 100_000
 
 
@@ -34,7 +35,7 @@ class NoiseReplay:
     def __init__(self, settings: Settings, device: torch.device) -> None:
         self._settings = settings
         self._segment = np.random.default_rng(0).integers(256, size=(70, *FRAME_SHAPE), dtype="u1")
-        self._ring = FrameRing(RESIDENT_FRAMES, device)
+        self._ring = FrameRing(PONG, RESIDENT_FRAMES, device)
         self.loader = BatchLoader(self._ring, fetch_observations=None)
         self._newest = 0
         while self._newest < RESIDENT_FRAMES:
@@ -43,11 +44,11 @@ class NoiseReplay:
     def add_segment(self) -> None:
         self._newest = self._ring.append(self._segment)
 
-    def draw(self, size: int, rng: np.random.Generator) -> Draw:
+    def draw(self, size: int, rng: np.random.Generator, steps: int = 0) -> Draw:
         transitions = np.zeros(size, transition_dtype(self._settings.heads))
         transitions["frame_number"] = self._newest - rng.integers(RESIDENT_FRAMES - 100, size=size)
         transitions["next_frame"], transitions["discount"] = self._settings.n_steps, 0.9
-        transitions["action"] = rng.integers(NUM_ACTIONS, size=size)
+        transitions["action"] = rng.integers(PONG.num_actions, size=size)
         transitions["returns"] = rng.random(transitions["returns"].shape)
         return Draw(np.arange(size), transitions, np.ones(size, np.float32))
 
@@ -56,7 +57,7 @@ class NoiseReplay:
 
 
 def learner(settings: Settings, replay: NoiseReplay, device: torch.device) -> Callable[[], int]:
-    dqn, size = DQN(settings, NUM_ACTIONS, device), settings.learner.batch_size
+    dqn, size = DQN(settings, PONG, device), settings.learner.batch_size
     trainer = Trainer(dqn, settings, replay, replay.loader, on_result=lambda _: None)
     publisher = Background("weights")
     segments_per_update = size / settings.replay.ratio / settings.replay.segment_steps
@@ -78,7 +79,7 @@ def learner(settings: Settings, replay: NoiseReplay, device: torch.device) -> Ca
 
 def bare_step(settings: Settings, replay: NoiseReplay, device: torch.device) -> Callable[[], int]:
     """The learner's step, compiled where the learner's is, on one batch that is already there."""
-    dqn, size = DQN(settings, NUM_ACTIONS, device), settings.learner.batch_size
+    dqn, size = DQN(settings, PONG, device), settings.learner.batch_size
     step = make_step(dqn, settings.learner)
     batch = replay.loader.load(replay.draw(size, np.random.default_rng(0)), np.ones((size, 2), int))
     dqn.begin_update(settings.learner.learning_rate)
@@ -93,10 +94,10 @@ def bare_step(settings: Settings, replay: NoiseReplay, device: torch.device) -> 
 def plain_step(settings: Settings, device: torch.device) -> Callable[[], int]:
     """Double DQN as it is usually written, on one batch in the host's memory."""
     size = settings.learner.batch_size
-    online = QNetwork(settings, NUM_ACTIONS).to(device, memory_format=torch.contiguous_format)
+    online = QNetwork(settings, PONG).to(device, memory_format=torch.contiguous_format)
     target, optimizer = copy.deepcopy(online), torch.optim.Adam(online.parameters(), 1e-4)
     frames = torch.randint(256, (2, size, *OBSERVATION_SHAPE), dtype=torch.uint8)
-    actions = torch.randint(NUM_ACTIONS, (size, 1), device=device)
+    actions = torch.randint(PONG.num_actions, (size, 1), device=device)
     rewards = torch.rand(size, 1, device=device)
 
     def update() -> int:
@@ -116,7 +117,9 @@ def plain_step(settings: Settings, device: torch.device) -> Callable[[], int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--preset", choices=PRESETS, default="fleet")
+    parser.add_argument(
+        "--preset", choices=["quick", "fleet", "nature", "apex", "rainbow"], default="fleet"
+    )
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=15, help="for each of the three")
     options = parser.parse_args()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import Field
 from typing import Any, Literal, NoReturn, TypeAlias, get_args, get_origin
 
+from ..agent import user_code
 from ..agent.config import Values, unknown_setting
 from ..agent.errors import QfleetError
 from ..agent.settings import all_fields
@@ -50,6 +51,16 @@ def add_setting_flags(parser: argparse.ArgumentParser) -> None:
         )
 
 
+def add_trust_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust",
+        action="append",
+        type=lambda name: user_code.trust([name]),
+        metavar="MODULE:FUNCTION",
+        help="allow importing this code, which the run's saved settings name",
+    )
+
+
 def given_settings(options: argparse.Namespace) -> Values:
     return {key: value for key, _ in all_fields() if (value := getattr(options, key)) is not None}
 
@@ -66,4 +77,4 @@ def whole_number(least: int, most: int) -> Any:
 def _metavar(field: Field[Any]) -> str:
     if get_origin(field.type) is Literal:
         return "|".join(get_args(field.type))
-    return "NAME" if field.type is str else "N"
+    return "NAME" if field.type in (str, str | None) else "N"

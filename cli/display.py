@@ -83,6 +83,10 @@ def status_table(status: Status) -> Table:
     return table
 
 
+def score_text(score: float) -> str:
+    return f"{score:,.{2 if abs(score) < 10 else 1}f}"
+
+
 def _clock(status: Status) -> str:
     return str(timedelta(seconds=round(status.seconds)))
 
@@ -94,4 +98,4 @@ def _evaluation(status: Status) -> str:
 
 
 def _score(score: float | None) -> str:
-    return "-" if score is None else f"{score:,.1f}"
+    return "-" if score is None else score_text(score)

@@ -2,14 +2,16 @@
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, pstdev
 
 from rich.progress import Progress
 
+from ..agent import user_code
 from ..agent.run_folder import RunFolder
-from .arguments import Commands, whole_number
-from .display import console
+from .arguments import Commands, add_trust_flag, whole_number
+from .display import console, score_text
 
 
 def add_commands(commands: Commands) -> None:
@@ -28,6 +30,8 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument(
         "--best", action="store_true", help="use the policy that did best during training instead"
     )
+    parser.add_argument("--env", metavar="ENV", help="play in this environment instead")
+    add_trust_flag(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(command=evaluate)
 
@@ -38,9 +42,18 @@ def evaluate(options: argparse.Namespace) -> int:
 
     from ..actors.evaluation import Match
     from ..agent.policy import load_policy
+    from ..envs.names import resolve
+    from ..envs.registry import find_spaces, is_atari
 
+    if options.env:
+        user_code.trust([options.env])
+        name, implied = resolve(options.env)
+        settings = replace(settings, env=name, protocol=implied or settings.protocol)
     torch.set_num_threads(1)
-    match = Match(load_policy(options.run, options.best), options.episodes, options.seed)
+    policy = load_policy(options.run, options.best)
+    policy.check_spaces(find_spaces(settings))
+    policy.settings = settings
+    match = Match(policy, options.episodes, options.seed)
     is_watched = console.is_interactive and not options.json
     with Progress(console=console, transient=True, disable=not is_watched) as progress:
         games = progress.add_task("Playing", total=options.episodes)
@@ -48,18 +61,19 @@ def evaluate(options: argparse.Namespace) -> int:
             match.step()
             progress.update(games, completed=match.finished_games)
 
-    scores = match.scores
+    scores, protocol = match.scores, settings.protocol if is_atari(settings.env) else None
     if options.json:
         result = {
             "env": settings.env,
-            "protocol": settings.protocol,
+            "protocol": protocol,
             "epsilon": settings.eval.epsilon,
         }
         print(json.dumps(result | {"mean": fmean(scores), "std": pstdev(scores), "scores": scores}))
     else:
+        title = f"{settings.env} ({protocol})" if protocol else settings.env
         console.print(
-            f"{settings.env} ({settings.protocol}): mean {fmean(scores):,.1f}, "
-            f"standard deviation {pstdev(scores):,.1f}, over {len(scores)} games"
+            f"{title}: mean {score_text(fmean(scores))}, "
+            f"standard deviation {score_text(pstdev(scores))}, over {len(scores)} games"
         )
-        console.print("scores:", *(f"{score:.15g}" for score in scores))
+        console.print("scores:", *(f"{score:.10g}" for score in scores))
     return 0

@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from ..agent.errors import QfleetError
 from ..replay.connection import RedisError
-from . import evaluate, join, manage, train
+from . import evaluate, join, manage, train, values
 from .arguments import Parser
 from .display import ConsoleHandler
 
@@ -17,7 +17,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="qfleet", description="Train DQN agents with a fleet of actors.")
     parser.add_argument("--version", action="version", version=f"qfleet {version('qfleet')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (train, join, manage, evaluate):
+    for module in (train, join, manage, evaluate, values):
         module.add_commands(commands)
     return parser
 

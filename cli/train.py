@@ -9,8 +9,9 @@ from pathlib import Path
 from ..agent.run_folder import read_config_file
 from ..agent.status import saved_status
 from ..deploy.credentials import secret_file
-from .arguments import Commands, add_setting_flags, given_settings
+from .arguments import Commands, add_setting_flags, add_trust_flag, given_settings
 from .display import Progress, console, status_table
+from .values import show_learned
 
 
 def add_commands(commands: Commands) -> None:
@@ -20,9 +21,15 @@ def add_commands(commands: Commands) -> None:
         usage="qfleet train ENV [--run DIR] [--config FILE.toml] [--SETTING VALUE ...]",
         description="Flags beat the file, which beats the preset or a resumed run's settings.",
     )
-    parser.add_argument("env", nargs="?", metavar="ENV", help="a game, such as pong or ALE/Pong-v5")
+    parser.add_argument(
+        "env",
+        nargs="?",
+        metavar="ENV",
+        help="such as pong, CartPole-v1, grid4x3 or module:function",
+    )
     parser.add_argument("--run", type=Path, metavar="DIR", help="the run folder, new or to resume")
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings, by flag name")
+    add_trust_flag(parser)
     cluster = parser.add_argument_group("other machines (not saved with the run)")
     cluster.add_argument(
         "--listen", metavar="HOST[:PORT]", help="let machines join at this address of this one"
@@ -38,19 +45,22 @@ def train(options: argparse.Namespace) -> int:
     from ..deploy.launch import plan_launch
     from ..deploy.network import plan_network
     from ..deploy.supervisor import Supervisor
+    from ..envs.registry import is_atari
 
     from_file = read_config_file(options.config) if options.config else {}
     places = {name: getattr(options, name) for name in ("listen", "redis", "ray")}
     launch = plan_launch(from_file | given_settings(options), options.run, plan_network(**places))
     settings, run = launch.settings, shlex.quote(str(launch.folder.path))
     program = os.environ.get("QFLEET_PROGRAM", "qfleet")
-    resume = f"{program} train {settings.env} --run {run}"
+    trusted = "".join(f" --trust {shlex.quote(name)}" for name in launch.code.names)
+    resume = f"{program} train {shlex.quote(settings.env)} --run {run}{trusted}"
     resume += "".join(f" --{name} {shlex.quote(place)}" for name, place in places.items() if place)
 
     def announce() -> None:
+        rules = settings.protocol if is_atari(settings.env) else launch.spaces
         console.print(
             f"{'Resuming' if launch.is_resume else 'Training'} {settings.env} "
-            f"({settings.protocol}) with the {settings.preset} preset on {launch.device}, in {run}"
+            f"({rules}) with the {settings.preset} preset on {launch.device}, in {run}"
         )
         if settings.steps <= settings.replay.min_steps:
             console.print("steps is within replay.min-steps, the warm-up: nothing will be learned")
@@ -66,9 +76,11 @@ def train(options: argparse.Namespace) -> int:
         progress.live.stop()
     status = saved_status(launch.folder)
     console.print(status_table(status))
+    if status.updates:
+        show_learned(launch.folder.path, only_if_brief=True)
     if status.state == "finished":
         console.print(f"To train on: {resume} --steps {2 * settings.steps}")
     else:
         console.print(f"To resume:   {resume}")
-    console.print(f"To evaluate: {program} eval {run}")
+    console.print(f"To evaluate: {program} eval {run}{trusted}")
     return exit_code

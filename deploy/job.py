@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from ..agent.run_folder import RunFolder
 from ..agent.settings import Settings
+from ..agent.spaces import Spaces
+from ..agent.user_code import UserCode
 from ..replay.connection import Address
 
 
@@ -40,7 +42,8 @@ class Launch:
     network: Network
     is_resume: bool
     device: str
-    num_actions: int
+    spaces: Spaces
+    code: UserCode
     learner_threads: int
     actors: int
     """How many to start with; with `listen`, how many slots this machine offers."""

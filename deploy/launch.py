@@ -1,23 +1,28 @@
 """Works out what `train` will run, and refuses what cannot work before anything starts."""
 
+import re
 import time
 from itertools import count
 from pathlib import Path
 
 from ..agent import machine
 from ..agent.checkpoints import load_checkpoint
-from ..agent.config import Values, check_resumable, fixed_values, to_settings, to_values
+from ..agent.config import Values, check_resumable, fixed_values, to_values
 from ..agent.errors import QfleetError
-from ..agent.presets import PRESETS, default_actors
+from ..agent.presets import default_actors
 from ..agent.run_folder import RunFolder
 from ..agent.settings import Settings
-from ..envs.registry import count_actions, resolve
+from ..agent.spaces import Spaces
+from ..agent.user_code import UserCode, names_in
+from ..envs.registry import find_spaces
 from ..replay.shared_server import check_server
 from .job import Launch, Network
+from .recipe import check_fit, choose_device, settle
 from .servers import find_redis_server
 
 # Most games need less; `benchmarks/ingest.py` measures it.
-REDIS_BYTES_PER_STEP = 600
+REDIS_BYTES_PER_IMAGE_STEP = 600
+REDIS_BYTES_BESIDE_A_FRAME = 100
 INDEX_BYTES_PER_STEP = 70
 ACTOR_BYTES = 400 * 10**6
 # The supervisor, Ray's own processes, the learner and TensorBoard.
@@ -29,53 +34,46 @@ def plan_launch(given: Values, run: Path | None, network: Network) -> Launch:
     saved = None
     if run is not None and not RunFolder(run).is_unused():
         saved = RunFolder(run).read_settings()
-    given = _with_game(given, saved)
-    base = to_values(saved) if saved else _preset_values(given)
-    settings = to_settings(base | given)
+    settings = settle(given, saved)
+    if saved:
+        check_resumable(fixed_values(saved), settings)
+    spaces = find_spaces(settings)
+    check_fit(settings, spaces)
     if run and saved:
-        _check_resume(RunFolder(run), saved, settings)
-    _check_memory(settings)
+        _check_against_checkpoint(RunFolder(run), saved, settings, spaces)
+    full_replay_bytes = replay_bytes(settings, spaces)
+    _check_memory(settings, full_replay_bytes)
     if settings.sync and network.is_cluster:
         raise QfleetError("--sync runs in one process, so it takes neither --listen nor --ray")
     if network.redis:
-        check_server(network.redis, replay_bytes(settings))
+        check_server(network.redis, full_replay_bytes)
     else:
         find_redis_server()
-    device, num_actions = choose_device(settings.device), count_actions(settings)
+    device = choose_device(settings.device)
     actors = _count_actors(settings, network, is_given="actors" in given)
     # One core is left for the prefetch thread, which shares it on a small machine.
     spare_cores = machine.cores() - actors - 1
-    spare_bytes = machine.available_bytes() - BASE_BYTES - replay_bytes(settings)
+    spare_bytes = machine.available_bytes() - BASE_BYTES - full_replay_bytes
     return Launch(
         settings=settings,
         folder=RunFolder(run or _new_run_path(settings.env)),
         network=network,
         is_resume=saved is not None,
         device=device,
-        num_actions=num_actions,
+        spaces=spaces,
+        code=UserCode.collect(names_in(to_values(settings))),
         learner_threads=settings.learner.threads or max(1, min(4, spare_cores)),
         actors=actors,
         room_for_actors=max(1, spare_bytes // ACTOR_BYTES),
     )
 
 
-def choose_device(wanted: str) -> str:
-    if wanted == "cpu":
-        return wanted
-    import torch  # Slow, so not before the quicker checks.
-
-    devices = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if wanted == "auto":
-        return "cuda" if devices else "cpu"
-    if int(wanted.partition(":")[2] or 0) >= devices:
-        raise QfleetError(f"device = {wanted!r}: PyTorch sees {devices} CUDA devices here")
-    return wanted
-
-
-def replay_bytes(settings: Settings) -> int:
+def replay_bytes(settings: Settings, spaces: Spaces) -> int:
     """The memory to expect a full replay to take."""
-    replay = settings.replay
-    in_redis = replay.capacity * REDIS_BYTES_PER_STEP
+    replay, step_bytes = settings.replay, spaces.frame_bytes + REDIS_BYTES_BESIDE_A_FRAME
+    in_redis = replay.capacity * (
+        REDIS_BYTES_PER_IMAGE_STEP if spaces.kind == "image" else step_bytes
+    )
     return min(in_redis, replay.max_bytes or in_redis) + replay.capacity * INDEX_BYTES_PER_STEP
 
 
@@ -89,41 +87,24 @@ def _count_actors(settings: Settings, network: Network, is_given: bool) -> int:
     return settings.actors or default
 
 
-def _with_game(given: Values, saved: Settings | None) -> Values:
-    if "env" not in given:
-        if saved is None:
-            raise QfleetError("name a game, as in `qfleet train pong`")
-        return given
-    name, implied = resolve(str(given["env"]))
-    if implied and given.get("protocol", implied) != implied:
+def _check_against_checkpoint(
+    folder: RunFolder, saved: Settings, wanted: Settings, spaces: Spaces
+) -> None:
+    if not (checkpoint := load_checkpoint(folder, groups=())):
+        return
+    if spaces != (before := Spaces.from_description(checkpoint.description)):
         raise QfleetError(
-            f"{given['env']} means the {implied} protocol, which contradicts "
-            f"protocol = {given['protocol']!r}; write the game as {name}"
+            f"{folder.path} was trained on {before}, and {wanted.env} now has {spaces}"
         )
-    return given | {"env": name} | ({"protocol": implied} if implied else {})
-
-
-def _preset_values(given: Values) -> Values:
-    keys = ("env", "preset", "device")
-    chosen = to_settings({key: given[key] for key in keys if key in given})
-    preset = chosen.preset
-    if "preset" not in given:
-        preset = "quick" if choose_device(chosen.device) == "cpu" else "fleet"
-    return PRESETS[preset] | {"preset": preset}
-
-
-def _check_resume(folder: RunFolder, saved: Settings, wanted: Settings) -> None:
-    check_resumable(fixed_values(saved), wanted)
-    checkpoint = load_checkpoint(folder, groups=())
-    steps = checkpoint.description["ingest"]["steps"] if checkpoint else 0
+    steps = checkpoint.description["ingest"]["steps"]
     if wanted.steps < min(steps, saved.steps):
         raise QfleetError(f"steps is the run's total, and {folder.path} already has {steps:,}")
 
 
-def _check_memory(settings: Settings) -> None:
+def _check_memory(settings: Settings, full_replay_bytes: int) -> None:
     room_bytes = machine.memory_bytes() - BASE_BYTES
     for key, needed_bytes in (
-        ("capacity", replay_bytes(settings)),
+        ("capacity", full_replay_bytes),
         ("max-bytes", settings.replay.max_bytes or 0),
     ):
         if needed_bytes > room_bytes:
@@ -135,7 +116,7 @@ def _check_memory(settings: Settings) -> None:
 
 def _new_run_path(game: str) -> Path:
     """Made here, so that runs started in the same second each get their own."""
-    name = f"{game}-{time.strftime('%Y%m%d-%H%M%S')}"
+    name = re.sub(r"[^\w.-]", "-", game) + time.strftime("-%Y%m%d-%H%M%S")
     for attempt in count(1):
         path = Path("runs", name if attempt == 1 else f"{name}-{attempt}")
         try:

@@ -19,9 +19,10 @@ def main(private_folder: str) -> int:
 
     job = LiveRun(Path(private_folder)).job
     launch = job.launch
+    launch.code.install()
     torch.set_num_threads(launch.learner_threads)
     loop = RecoveringLearner(
-        launch.settings, launch.num_actions, launch.folder, job.address, launch.device
+        launch.settings, launch.spaces, launch.folder, job.address, launch.device
     )
     # While it loads, which can take long, it has nothing to save.
     signal.signal(signal.SIGTERM, lambda *_: loop.stop() if loop.learner else sys.exit(STOPPED))

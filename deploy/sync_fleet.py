@@ -19,9 +19,9 @@ class SyncFleet:
         launch, address = run.job.launch, run.job.address
         torch.set_num_threads(launch.learner_threads)
         self._run = run
-        self._arguments = launch.settings, launch.num_actions, address
+        self._arguments = launch.settings, launch.spaces, address
         self._learner = RecoveringLearner(
-            launch.settings, launch.num_actions, launch.folder, address, launch.device
+            launch.settings, launch.spaces, launch.folder, address, launch.device
         )
         self._actors: list[Actor] = []
         evaluates = launch.settings.eval.every_steps > 0

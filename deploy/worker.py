@@ -37,8 +37,9 @@ class Worker:
             if time.monotonic() > deadline:
                 raise QfleetError(f"{socket.gethostname()} cannot reach Redis at {job.address.url}")
             time.sleep(0.5)
+        job.launch.code.install()
         torch.set_num_threads(1)
         if evaluates:
             os.nice(5)
         loop_class = Evaluator if evaluates else Actor
-        run_until_done(loop_class(job.launch.settings, job.launch.num_actions, job.address, name))
+        run_until_done(loop_class(job.launch.settings, job.launch.spaces, job.address, name))

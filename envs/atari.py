@@ -6,6 +6,7 @@ from ale_py.vector_env import AtariVectorEnv
 
 from ..agent.arrays import Array
 from ..agent.settings import Protocol
+from ..agent.spaces import Spaces
 from .games import Outcome
 
 FRAMES_PER_STEP = 4
@@ -31,7 +32,7 @@ class AtariGames:
             # its limit is out of reach, and `step` cuts the game.
             max_num_frames_per_episode=2 * max_frames,
         )
-        self.num_actions = len(self._env.ale.get_action_set())
+        self.spaces = Spaces(num_actions=len(self._env.ale.get_action_set()))
         self.observations: Array = self._env.reset(seed=seeds)[0]
 
     def step(self, actions: Array) -> Outcome:

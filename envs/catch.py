@@ -7,6 +7,7 @@ A catch scores 1 and a miss -1. Random play averages -0.7.
 import numpy as np
 
 from ..agent.arrays import FRAME_SHAPE, OBSERVATION_SHAPE, Array
+from ..agent.spaces import Spaces
 from .games import Outcome
 
 CELLS = 7
@@ -14,7 +15,7 @@ CELL_PIXELS = FRAME_SHAPE[0] // CELLS
 
 
 class CatchGames:
-    num_actions = 3
+    spaces = Spaces(num_actions=3)
 
     def __init__(self, seeds: Array) -> None:
         self._generators = [np.random.default_rng(seed) for seed in seeds]

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from ..agent.arrays import Array
+from ..agent.spaces import Spaces
 
 
 class Outcome(NamedTuple):
@@ -15,8 +16,8 @@ class Outcome(NamedTuple):
 
 
 class Games(Protocol):
-    num_actions: int
+    spaces: Spaces
     observations: Array
-    """Each game's last 4 frames, with zeros before its first. Ended games have restarted."""
+    """A stack of images has zeros before its game's first. Ended games have restarted."""
 
     def step(self, actions: Array) -> Outcome: ...

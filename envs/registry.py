@@ -1,51 +1,83 @@
-"""From a game's name, however it is spelled, to running games."""
+"""From settings to running games."""
 
-import re
+from collections.abc import Callable
+from functools import partial
 
+import gymnasium
 import numpy as np
-from ale_py import roms
+from gymnasium.wrappers import TimeLimit
 
-from ..agent.errors import QfleetError, did_you_mean
-from ..agent.settings import Protocol, Settings
-from .atari import AtariGames
+from ..agent.errors import QfleetError
+from ..agent.settings import Settings
+from ..agent.spaces import Spaces
+from ..agent.user_code import blaming, import_module_of, load_function
+from .adapter import Adapter, Env
+from .atari import FRAMES_PER_STEP, MAX_FRAMES_PER_GAME, AtariGames
 from .catch import CatchGames
 from .games import Games
+from .grid import grid4x3
+from .gymnasium_games import GymnasiumGames
+from .names import atari_games, resolve
+from .pacman import LARGE_MAZE, SMALL_MAZE, pacman
 
-_TWO_PLAYERS_ONLY = {"combat", "joust", "maze_craze", "warlords"}
-_PROTOCOL_OF_VERSION: dict[str | None, Protocol] = {"0": "sticky", "4": "classic", "5": "sticky"}
-_GYMNASIUM_ID = re.compile(
-    r"(?:ale_py:)?(?:ale/)?(?P<game>.*?)(?:noframeskip|deterministic)?(?:-v(?P<version>[045]))?",
-    re.DOTALL,
-)
+_MOST_EPISODE_STEPS = MAX_FRAMES_PER_GAME // FRAMES_PER_STEP
+_OUR_ENVS: dict[str, Callable[[], Env]] = {
+    "grid4x3": grid4x3,
+    "pacman-small": partial(pacman, SMALL_MAZE),
+    "pacman-large": partial(pacman, LARGE_MAZE),
+}
 
 
-def resolve(spelling: str) -> tuple[str, Protocol | None]:
-    """The game's own name, and the protocol that this spelling implies, if any."""
-    names = sorted({*roms.get_all_rom_ids(), "catch"} - _TWO_PLAYERS_ONLY)
-    parts = _GYMNASIUM_ID.fullmatch(spelling.strip().lower())
-    assert parts is not None
-    for name in names:
-        if _letters(name) == _letters(parts["game"]):
-            return name, _PROTOCOL_OF_VERSION.get(parts["version"])
-    game = parts["game"]
-    hint = (
-        did_you_mean(game, [name for name in names if game and name.startswith(game)], cutoff=0)
-        or did_you_mean(game, names)
-        or did_you_mean(game, names, cutoff=0)
-    )
-    raise QfleetError(f"unknown game {spelling!r}{hint}")
+def is_atari(spelling: str) -> bool:
+    return resolve(spelling)[0] in atari_games()
+
+
+def is_gymnasium(spelling: str) -> bool:
+    return resolve(spelling)[0] not in [*atari_games(), "catch"]
 
 
 def make_games(settings: Settings, seeds: list[np.random.SeedSequence]) -> Games:
     """One game for each seed."""
     name, _ = resolve(settings.env)
     numbers = np.array([seed.generate_state(1)[0] >> 1 for seed in seeds], np.int32)
-    return CatchGames(numbers) if name == "catch" else AtariGames(name, settings.protocol, numbers)
+    if name == "catch":
+        return CatchGames(numbers)
+    if name in atari_games():
+        most_frames = FRAMES_PER_STEP * (settings.episode_steps or _MOST_EPISODE_STEPS)
+        return AtariGames(name, settings.protocol, numbers, most_frames)
+    return GymnasiumGames([make_adapter(settings) for _ in seeds], numbers)
 
 
-def count_actions(settings: Settings) -> int:
-    return make_games(settings, [np.random.SeedSequence(0)]).num_actions
+def make_adapter(settings: Settings) -> Adapter:
+    env = make_env(resolve(settings.env)[0], settings.episode_steps)
+    return Adapter(env, settings)
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"'s\b|[\W_]", "", name)
+def make_env(name: str, episode_steps: int | None = None) -> Env:
+    """The Gymnasium environment as its author wrote it, with a time limit if it has none."""
+    with blaming(name):
+        env = _made(name, episode_steps)
+    if not isinstance(env, gymnasium.Env):
+        raise QfleetError(f"{name} should return a gymnasium.Env, not {type(env).__name__}")
+    if episode_steps or not env.has_wrapper_attr("_max_episode_steps"):
+        return TimeLimit(env, episode_steps or _MOST_EPISODE_STEPS)
+    return env
+
+
+def find_spaces(settings: Settings) -> Spaces:
+    """Plays a step too, so that a broken environment fails here, once, and not in every actor."""
+    with blaming(settings.env):
+        games = make_games(settings, [np.random.SeedSequence(0)])
+        games.step(np.zeros(1, int))
+    return games.spaces
+
+
+def _made(name: str, episode_steps: int | None) -> object:
+    if name in _OUR_ENVS:
+        return _OUR_ENVS[name]()
+    _, colon, env_id = name.rpartition(":")
+    if colon:
+        import_module_of(name)  # As in Gymnasium's `module:Id-v0`, this may register the id.
+        if env_id.isidentifier() and env_id not in gymnasium.registry:
+            return load_function(name)()
+    return gymnasium.make(env_id, max_episode_steps=episode_steps)

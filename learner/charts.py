@@ -1,10 +1,12 @@
 """What TensorBoard shows. Every curve runs over agent steps."""
 
+import io
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
 
 from ..agent.arrays import Array
@@ -48,6 +50,8 @@ LAYOUT = {
 # Points are at least this share of the run so far apart, so the files grow with its logarithm.
 REPORT_SPACING = 1e-4
 EPISODE_SPACING = 1e-5
+# Shorter games share a point, since writing one costs more than playing them.
+LEAST_STEPS_OF_A_POINT = 100
 
 
 class Charts:
@@ -78,8 +82,11 @@ class Charts:
             self._since_report["bonus/median_pseudo_count"].extend(pseudo_counts.tolist())
         if segment.ends_episode:
             group = "explorers" if segment.novelty_weight else "charts"
-            self._unplotted_games[group].append((segment.episode_score, segment.episode_steps))
-            if steps - self._plotted_steps[group] >= int(steps * EPISODE_SPACING):
+            (games := self._unplotted_games[group]).append(
+                (segment.episode_score, segment.episode_steps)
+            )
+            is_apart = steps - self._plotted_steps[group] >= int(steps * EPISODE_SPACING)
+            if is_apart and sum(length for _, length in games) >= LEAST_STEPS_OF_A_POINT:
                 score, length = np.mean(self._unplotted_games.pop(group), axis=0)
                 self._writer.add_scalar(f"{group}/episodic_return", score, steps)
                 self._writer.add_scalar(f"{group}/episodic_length", length, steps)
@@ -93,6 +100,9 @@ class Charts:
 
     def note_evaluation(self, evaluation: Evaluation) -> None:
         self._writer.add_scalar("eval/score", evaluation.mean_score, evaluation.steps)
+        if evaluation.png:
+            pixels = np.asarray(Image.open(io.BytesIO(evaluation.png), formats=["PNG"]))
+            self._writer.add_image("eval/values", pixels, evaluation.steps, dataformats="HWC")
 
     def report(self, status: Status, is_last: bool) -> None:
         if status.steps - self._reported_steps <= (0 if is_last else status.steps * REPORT_SPACING):

@@ -4,6 +4,7 @@ Nothing in an update reads a value back from the device, so a GPU can replay it 
 """
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
@@ -16,12 +17,21 @@ from ..agent.arrays import Array
 from ..agent.errors import QfleetError
 from ..agent.networks import QNetwork, uses_bfloat16
 from ..agent.settings import Settings
+from ..agent.spaces import Spaces
 from .batches import Batch
-from .loss import taken, td_targets, weighted_huber
-from .soap import SOAP
-from .transfers import Download
-
-MAX_GRADIENT_NORM = 10.0
+from .loss import (
+    best_actions,
+    huber,
+    kl_divergence,
+    squared,
+    table_step_shares,
+    taken,
+    target_distributions,
+    td_targets,
+    weighted_mean,
+)
+from .optimizers import make_optimizer
+from .transfers import Download, upload
 
 Readings: TypeAlias = dict[str, Tensor]
 
@@ -48,23 +58,28 @@ class Prepared(NamedTuple):
     batch: Batch
     inputs: Tensor
     next_inputs: Tensor
-    next_q_target: Tensor
+    next_predictions: Tensor | None
+    """The target network's, if there is one."""
 
 
 class DQN:
-    def __init__(self, settings: Settings, num_actions: int, device: torch.device) -> None:
+    def __init__(self, settings: Settings, spaces: Spaces, device: torch.device) -> None:
         self._settings = settings.learner
-        self.device = device
+        self._is_table = settings.network.is_table
+        self._is_distributional = settings.network.atoms > 1
+        self.spaces, self.device = spaces, device
         if device.index is not None:
             torch.cuda.set_device(device)
         torch.manual_seed(settings.seed)
-        self.online = QNetwork(settings, num_actions, uses_bfloat16(settings, device)).to(device)
-        self.target = copy.deepcopy(self.online).requires_grad_(False)
+        self.online = QNetwork(settings, spaces, uses_bfloat16(settings, device)).to(device)
+        self.target = copy.deepcopy(self.online).requires_grad_(False).eval()
         self.averaged = copy.deepcopy(self.target)
         head_weights = [1.0, settings.bonus.loss_weight][: self.online.heads]
         self._head_weights = torch.tensor(head_weights, device=device)
         self._average_rate = torch.ones((), device=device)
-        self._optimizer = self._make_optimizer()
+        self._parameters = list(self.online.parameters())
+        self._averaged_parameters = list(self.averaged.parameters())
+        self._optimizer = make_optimizer(self._parameters, settings.learner, device)
         self.updates = 0
 
     def begin_update(self, learning_rate: float) -> None:
@@ -74,41 +89,60 @@ class DQN:
         self._average_rate.fill_(1 / window_updates)
         self._optimizer.param_groups[0]["lr"].fill_(learning_rate)
 
+    def resample_noise(self, rng: np.random.Generator) -> None:
+        self.online.resample_noise(rng)
+        self.target.resample_noise(rng)
+
     @torch.no_grad()
     def prepare(self, batch: Batch) -> Prepared:
         inputs = self.target.inputs(batch.observations, batch.shifts)
         next_inputs = self.target.inputs(batch.next_observations)
-        return Prepared(batch, inputs, next_inputs, self.target(next_inputs))
+        has_target = self._settings.target_sync_updates > 0
+        return Prepared(
+            batch, inputs, next_inputs, self.target.predict(next_inputs) if has_target else None
+        )
 
     def loss(self, prepared: Prepared) -> tuple[Tensor, Readings]:
-        batch, inputs, next_inputs, next_q_target = prepared
-        with torch.no_grad():
-            chooser = self.online(next_inputs) if self._settings.double else next_q_target
-            y = td_targets(batch.returns, batch.discounts, chooser, next_q_target)
-        q = taken(self.online(inputs), batch.actions)
-        errors = (y - q) / self.online.head_units
-        loss = weighted_huber(errors, batch.importance_weights, self._head_weights)
+        batch, inputs, online = prepared.batch, prepared.inputs, self.online
+        targets, actions = self._targets(prepared), batch.actions[:, None]
+        predictions = online.predict(inputs)
+        q = taken(online.q_values(predictions), actions)
+        if self._is_distributional:
+            losses = errors = kl_divergence(targets, taken(predictions, actions))
+        else:
+            errors = (targets - q) / online.head_units
+            losses = huber(errors) if self._settings.loss == "huber" else squared(errors)
+        loss = weighted_mean(losses, self._sample_weights(batch), self._head_weights)
         td_errors = (errors.detach().abs() * self._head_weights).sum(dim=1)
         return loss, {"mean_q": q.detach().mean(dim=0), "td_errors": td_errors}
 
     def descend(self, loss: Tensor, readings: Readings) -> Readings:
         self._optimizer.zero_grad()
-        torch.autograd.backward(loss)
-        gradient_norm = torch.nn.utils.clip_grad_norm_(self.online.parameters(), MAX_GRADIENT_NORM)
+        # As in the textbook, a plain step is the sum of the steps that each sample would make.
+        is_summed = self._settings.optimizer == "sgd"
+        torch.autograd.backward(loss * len(readings["td_errors"]) if is_summed else loss)
+        max_norm = self._settings.max_gradient_norm or math.inf
+        gradient_norm = torch.nn.utils.clip_grad_norm_(self._parameters, max_norm)
         self._optimizer.step()
-        for mean, latest in zip(self.averaged.parameters(), self.online.parameters(), strict=True):
+        for mean, latest in zip(self._averaged_parameters, self._parameters, strict=True):
             mean.lerp_(latest.detach(), self._average_rate)
         return readings | {"loss": loss.detach(), "gradient_norm": gradient_norm}
 
     def sync_target(self) -> None:
         self.target.load_state_dict(self.online.state_dict())
 
-    def fit_mean_frame(self, observations: Tensor) -> None:
-        for network in self.online, self.target, self.averaged:
-            network.fit_mean_frame(observations)
+    def fit_inputs(self, observations: Tensor) -> None:
+        for network in self.online, self.target:
+            network.fit_inputs(observations)
+
+    def count_visits(self, states: Array, actions: Array) -> None:
+        entries = upload(states * self.spaces.num_actions + actions, self.device)
+        self.online.visits.view(-1).index_add_(0, entries, torch.ones_like(entries))
 
     def weights(self) -> Download:
         """Those of the policy, with which all games are played."""
+        for kept, latest in zip(self.averaged.buffers(), self.online.buffers(), strict=True):
+            kept.copy_(latest)
         return Download(self.averaged.state_dict(), self.device)
 
     def get_state(self) -> dict[str, Download]:
@@ -140,11 +174,25 @@ class DQN:
             state[list(parameters).index(name)][key] = tensor
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
 
-    def _make_optimizer(self) -> torch.optim.Optimizer:
-        parameters, learning_rate = self.online.parameters(), torch.zeros((), device=self.device)
-        if self._settings.optimizer == "soap":
-            return SOAP(parameters, learning_rate)
-        epsilon, is_cuda = 0.0025 / self._settings.batch_size, self.device.type == "cuda"
-        return torch.optim.Adam(
-            parameters, learning_rate, eps=epsilon, fused=True, capturable=is_cuda
-        )
+    @torch.no_grad()
+    def _targets(self, prepared: Prepared) -> Tensor:
+        (batch, _, next_inputs, next_predictions), online = prepared, self.online
+        if next_predictions is None:
+            next_predictions = online.predict(next_inputs)
+        chooser = next_q = online.optimistic(online.q_values(next_predictions), next_inputs)
+        if self._settings.double:
+            chooser = online.optimistic(online(next_inputs), next_inputs)
+        next_actions = best_actions(chooser)
+        if self._is_distributional:
+            probabilities = taken(next_predictions, next_actions).exp()
+            return target_distributions(
+                batch.returns, batch.discounts, probabilities, online.support
+            )
+        return td_targets(batch.returns, batch.discounts, taken(next_q, next_actions))
+
+    def _sample_weights(self, batch: Batch) -> Tensor:
+        if not self._is_table:
+            return batch.importance_weights
+        alpha, decay_visits = self._optimizer.param_groups[0]["lr"], self._settings.decay_visits
+        entries = self.online.visits, batch.observations, batch.actions
+        return batch.importance_weights * table_step_shares(*entries, alpha, decay_visits)

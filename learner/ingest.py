@@ -21,6 +21,7 @@ from ..replay.segment import Segment, SegmentId
 from ..replay.store import SegmentStore
 from ..replay.transitions import to_transitions
 from .bonus import BonusScorer, head_rewards
+from .dqn import DQN
 from .episodes import Episodes
 from .frames import FrameRing
 from .residence import resident_frames
@@ -49,11 +50,12 @@ class Ingest:
         folder: RunFolder,
         store: SegmentStore,
         saved: Checkpoint | None,
-        device: torch.device,
+        dqn: DQN,
     ) -> None:
         self._settings = settings
         self._store = store
-        self._scorer = BonusScorer(settings.bonus, torch.get_num_threads())
+        self._spaces, self._count_visits = dqn.spaces, dqn.count_visits
+        self._scorer = BonusScorer(settings.bonus, dqn.spaces, torch.get_num_threads())
         self._evicted: list[SegmentId] = []
         # Redis also refuses a resent segment, but forgets what it has seen when it restarts.
         self._last_sequences: dict[int, int] = {}
@@ -62,7 +64,9 @@ class Ingest:
         self.log = SegmentLog(folder.replay)
         max_bytes = replay_byte_limit(settings, store.memory_limit_bytes())
         self.index = ReplayIndex(settings.replay, settings.heads, max_bytes)
-        self.ring = FrameRing(resident_frames(settings, device), device)
+        self.ring = FrameRing(
+            dqn.spaces, resident_frames(settings, dqn.spaces, dqn.device), dqn.device
+        )
         state = saved.description["ingest"] if saved else {}
         self.episodes = Episodes(folder.episodes, state.get("episodes"))
         self.steps: int = state.get("steps", 0)
@@ -88,15 +92,18 @@ class Ingest:
         self._trim()
         if self._sync_timer.is_due():
             self.log.sync()
-        steps = self.steps
-        for delivery in self._store.deliveries(_SEGMENTS_PER_CALL):
+        if self.is_complete or not (deliveries := self._store.deliveries(_SEGMENTS_PER_CALL)):
+            return
+        steps, taken = self.steps, []
+        for delivery, encoded in zip(deliveries, self._store.read(deliveries), strict=True):
             if steps >= self._settings.steps:
-                return
+                break
             is_new = delivery.id.sequence > self._last_sequences.get(delivery.id.actor, -1)
-            if is_new and (arrival := self._take(delivery.id, steps)):
+            if is_new and (arrival := self._take(delivery.id, encoded, steps)):
                 self.arrivals.append(arrival)
                 steps = arrival.record.steps
-            self._store.acknowledge(delivery, steps)
+            taken.append(delivery)
+        self._store.acknowledge(taken, steps)
 
     def admit_next(self) -> Arrival:
         """No batch may be on its way, since this can push frames out of the window."""
@@ -122,10 +129,9 @@ class Ingest:
         self.log.close()
         self.episodes.close()
 
-    def _take(self, segment_id: SegmentId, steps: int) -> Arrival | None:
-        encoded = self._store.read(segment_id)
+    def _take(self, segment_id: SegmentId, encoded: bytes, steps: int) -> Arrival | None:
         try:
-            segment = Segment.decode(encoded)
+            segment = Segment.decode(encoded, self._spaces)
         except Damaged as error:
             logger.warning("On its way to the learner, %s; it is left out", error)
             self._store.delete([segment_id])
@@ -144,7 +150,7 @@ class Ingest:
         if saved:
             self._scorer.model.set_state(saved.groups["counts"])
         for record in self.log.records():
-            segment = Segment.decode(record.encoded_segment)
+            segment = Segment.decode(record.encoded_segment, self._spaces)
             self._store.refill(segment.id, record.encoded_segment)
             self._add_to_window(self._unpack(record, segment, np.zeros(0)))
             self._scorer.remember(segment, record.bonuses)
@@ -160,12 +166,15 @@ class Ingest:
 
     def _advance(self, record: Record, segment: Segment) -> None:
         self.steps, self.next_serial = record.steps, record.serial + 1
+        if self._settings.network.is_table:
+            new = slice(segment.carried_steps, len(segment.actions))
+            self._count_visits(segment.frames[new], segment.actions[new])
         if segment.ends_episode:
             self.episodes.add(record, segment)
 
     def _unpack(self, record: Record, segment: Segment, counts: Array) -> Arrival:
         settings, size = self._settings, len(record.encoded_segment)
-        rewards = head_rewards(segment.rewards, record.bonuses, settings.bonus)
+        rewards = head_rewards(segment.rewards, record.bonuses, settings)
         transitions = to_transitions(segment, size, rewards, settings.gamma, settings.n_steps)
         frames = segment.frames if self.ring.capacity else None
         return Arrival(record, segment, transitions, frames, counts)

@@ -10,6 +10,7 @@ from ..agent.checkpoints import Checkpoint, load_checkpoint
 from ..agent.meters import BusyMeter, RateMeter, Timer
 from ..agent.run_folder import RunFolder
 from ..agent.settings import Settings
+from ..agent.spaces import Spaces
 from ..agent.status import State, Status, write_status
 from ..replay.connection import Address, RedisError
 from ..replay.control import Control, with_actors
@@ -34,7 +35,7 @@ class Learner:
     """
 
     def __init__(
-        self, settings: Settings, num_actions: int, folder: RunFolder, address: Address, device: str
+        self, settings: Settings, spaces: Spaces, folder: RunFolder, address: Address, device: str
     ) -> None:
         self._settings = settings
         self._folder = folder
@@ -43,10 +44,10 @@ class Learner:
 
         saved = load_checkpoint(folder)
         counters = saved.description if saved else {}
-        self.dqn = DQN(settings, num_actions, torch.device(device))
+        self.dqn = DQN(settings, spaces, torch.device(device))
         if saved:
             self.dqn.set_state(saved.groups, counters["updates"])
-        self.ingest = Ingest(settings, folder, self._store, saved, self.dqn.device)
+        self.ingest = Ingest(settings, folder, self._store, saved, self.dqn)
         self._ratio = ReplayRatio(settings, counters.get("samples_owed", 0) if self._is_warm else 0)
         self._samples: int = counters.get("samples", 0)
         self._eval_score: float | None = counters.get("eval_score")
@@ -56,9 +57,9 @@ class Learner:
         self._saved_steps = self.ingest.steps
 
         self._intake = Background("ingest")
-        self._publisher = Publisher(address, waits=settings.sync)
+        self._publisher = Publisher(address, settings.sync, settings.network.is_convolutional)
         self._charts = Charts(folder.tensorboard, settings, self.ingest.steps)
-        loader = BatchLoader(self.ingest.ring, partial(fetch_observations, self._store))
+        loader = BatchLoader(self.ingest.ring, partial(fetch_observations, self._store, spaces))
         self._trainer = Trainer(
             self.dqn, settings, self.ingest.index, loader, self._charts.note_update
         )
@@ -134,7 +135,7 @@ class Learner:
         self._saved_steps = self.ingest.steps
         networks, ingest_state = self.dqn.get_state(), self._intake.start(self.ingest.get_state)
         counters = {
-            "num_actions": self.dqn.online.num_actions,
+            **self.dqn.spaces.to_description(),
             "updates": self.dqn.updates,
             "samples": self._samples,
             "samples_owed": self._ratio.samples_owed,
@@ -198,7 +199,7 @@ class Learner:
             evaluation = self._publisher.evaluations.popleft()
             self._eval_score, self._eval_steps = evaluation.mean_score, evaluation.steps
             self._charts.note_evaluation(evaluation)
-            self._saver.keep_if_best(evaluation, self.dqn.online.num_actions)
+            self._saver.keep_if_best(evaluation, self.dqn.spaces)
         if self._chart_timer.is_due() or is_last:
             self._charts.report(with_actors(status, self._publisher.actors), is_last)
             self._saver.note_status(status.at_rest("killed"))

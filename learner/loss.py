@@ -5,21 +5,68 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def td_targets(returns: Tensor, discounts: Tensor, q_chooser: Tensor, q_target: Tensor) -> Tensor:
-    """y = R + gamma^n Q_target(s', argmax_a Q_chooser(s', a))
+def best_actions(q_chooser: Tensor) -> Tensor:
+    """argmax_a Q_chooser(s', a), for each head
 
     The chooser is the online network in Double DQN, and otherwise the target network. The score
     head chooses for itself; the novelty head follows what is best for score and novelty together.
     """
-    next_actions = q_chooser.cumsum(dim=1).argmax(dim=2, keepdim=True)
-    return returns + discounts[:, None] * q_target.gather(2, next_actions).squeeze(2)
+    return q_chooser.cumsum(dim=1).argmax(dim=2)
 
 
-def taken(q: Tensor, actions: Tensor) -> Tensor:
-    """Q(s, a)"""
-    return q.take_along_dim(actions[:, None, None], dim=2).squeeze(2)
+def taken(predictions: Tensor, actions: Tensor) -> Tensor:
+    """Of Q-values or distributions, those of the given actions, which are (batch, head or 1)."""
+    places = actions.view(*actions.shape, *[1] * (predictions.dim() - 2))
+    return predictions.take_along_dim(places, dim=2).squeeze(2)
 
 
-def weighted_huber(errors: Tensor, sample_weights: Tensor, head_weights: Tensor) -> Tensor:
-    losses = functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+def td_targets(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+    """y = R + gamma^n Q_target(s', a')"""
+    return returns + discounts[:, None] * next_values
+
+
+def huber(errors: Tensor) -> Tensor:
+    return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+
+
+def squared(errors: Tensor) -> Tensor:
+    """Its gradient step is w += alpha (y - Q) f."""
+    return errors.square() / 2
+
+
+def target_distributions(
+    returns: Tensor, discounts: Tensor, next_probabilities: Tensor, support: Tensor
+) -> Tensor:
+    """Each atom z moves to R + gamma^n z, and its mass goes to the two atoms nearest to there.
+
+    Equation 7 of Bellemare, Dabney and Munos 2017. The support is (head, atom).
+    """
+    moved = returns[:, :, None] + discounts[:, None, None] * support
+    moved = moved.clamp(support[:, :1], support[:, -1:])
+    spacing = (support[:, 1] - support[:, 0])[:, None, None]
+    shares = (1 - (moved[:, :, None, :] - support[:, :, None]).abs() / spacing).clamp(min=0)
+    return (shares * next_probabilities[:, :, None, :]).sum(dim=3)
+
+
+def kl_divergence(targets: Tensor, log_probabilities: Tensor) -> Tensor:
+    return functional.kl_div(log_probabilities, targets, reduction="none").sum(dim=2)
+
+
+def weighted_mean(losses: Tensor, sample_weights: Tensor, head_weights: Tensor) -> Tensor:
     return (sample_weights * (losses * head_weights).sum(dim=1)).mean()
+
+
+def table_step_shares(
+    visits: Tensor, states: Tensor, actions: Tensor, alpha: Tensor, decay_visits: int
+) -> Tensor:
+    """The share of the learning rate that each sample gets: c / (c + n - 1) at its entry's visit n.
+
+    Samples of one entry in one batch all start from its old value. So that together they cannot
+    overshoot, their rates add up to 1 at most.
+    """
+    ones = torch.ones_like(states)
+    repeats = torch.zeros_like(visits).index_put_((states, actions), ones, accumulate=True)
+    most = 1 / (alpha * repeats[states, actions])
+    if not decay_visits:
+        return most.clamp(max=1)
+    return most.minimum(decay_visits / (decay_visits + visits[states, actions].clamp(min=1) - 1))

@@ -13,7 +13,8 @@ from .transfers import Download
 
 
 class Publisher:
-    def __init__(self, address: Address, waits: bool) -> None:
+    def __init__(self, address: Address, waits: bool, halves_weights: bool) -> None:
+        self._halves_weights = halves_weights
         self._weights = WeightsChannel(address)
         self._control = Control(address)
         self._waits = waits
@@ -39,7 +40,7 @@ class Publisher:
         self._status_thread.close()
 
     def _send_weights(self, steps: int, download: Download) -> None:
-        self._weights.publish(Weights.pack(steps, finite_arrays(download)))
+        self._weights.publish(Weights.pack(steps, finite_arrays(download), self._halves_weights))
 
     def _exchange(self, status: Status) -> None:
         self._control.publish_status(status)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from ..agent.errors import QfleetError
 from ..agent.run_folder import RunFolder
 from ..agent.settings import Settings
+from ..agent.spaces import Spaces
 from ..agent.status import State
 from ..replay.connection import OUTAGES, Address, RedisError
 from .learner import Learner
@@ -17,9 +18,9 @@ logger = logging.getLogger(__name__)
 
 class RecoveringLearner:
     def __init__(
-        self, settings: Settings, num_actions: int, folder: RunFolder, address: Address, device: str
+        self, settings: Settings, spaces: Spaces, folder: RunFolder, address: Address, device: str
     ) -> None:
-        self._arguments = settings, num_actions, folder, address, device
+        self._arguments = settings, spaces, folder, address, device
         self._folder = folder
         self._address = address
         self.learner: Learner | None = None

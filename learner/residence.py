@@ -6,25 +6,27 @@ import math
 import torch
 
 from ..agent import machine
-from ..agent.arrays import FRAME_BYTES, STACK_FRAMES
 from ..agent.settings import Settings
+from ..agent.spaces import Spaces
 
-# Segments are cut short at the ends of games, and each repeats a few frames.
-_SPARE_SHARE = 1.1
+# Segments are cut short at the ends of games, and each repeats a few frames. Outside Atari a game
+# may be a single step.
+_SPARE_SHARE_OF_IMAGES, _SPARE_SHARE = 1.1, 2
 # Left free for the networks, the batches and the compiler's trials.
 _WORKING_BYTES = 2 * 10**9
 _WORKING_BYTES_PER_SAMPLE = 2 * 10**6
 
 
-def resident_frames(settings: Settings, device: torch.device) -> int:
-    replay = settings.replay
-    frames_per_step = 1 + (STACK_FRAMES + settings.n_steps - 1) / replay.segment_steps
-    window_bytes = min(replay.capacity, settings.steps) * frames_per_step * FRAME_BYTES
+def resident_frames(settings: Settings, spaces: Spaces, device: torch.device) -> int:
+    replay, is_image = settings.replay, spaces.kind == "image"
+    frames_per_step = 1 + (spaces.stack_frames + settings.n_steps - 1) / replay.segment_steps
+    window_bytes = min(replay.capacity, settings.steps) * frames_per_step * spaces.frame_bytes
+    window_bytes *= _SPARE_SHARE_OF_IMAGES if is_image else _SPARE_SHARE
     allowed_bytes: float | None = replay.resident_bytes
     if allowed_bytes is None:
-        allowed_bytes = math.inf if device.type == "cuda" else 0
-    most_bytes = min(_SPARE_SHARE * window_bytes, allowed_bytes, _room_bytes(settings, device))
-    return int(most_bytes) // FRAME_BYTES
+        allowed_bytes = 0 if is_image and device.type == "cpu" else math.inf
+    most_bytes = min(window_bytes, allowed_bytes, _room_bytes(settings, device))
+    return int(most_bytes) // spaces.frame_bytes
 
 
 def _room_bytes(settings: Settings, device: torch.device) -> int:

@@ -7,6 +7,7 @@ import safetensors.numpy
 from ..agent.checkpoints import Checkpoint, best_score, save_best, save_checkpoint
 from ..agent.meters import Timer
 from ..agent.run_folder import RunFolder
+from ..agent.spaces import Spaces
 from ..agent.status import Status, write_status
 from ..replay.control import Evaluation
 from ..replay.log import SegmentLog
@@ -45,11 +46,11 @@ class Saver:
         if self._writer.is_idle():
             self._writer.start(write_status, self._folder, status)
 
-    def keep_if_best(self, evaluation: Evaluation, num_actions: int) -> None:
+    def keep_if_best(self, evaluation: Evaluation, spaces: Spaces) -> None:
         score = evaluation.mean_score
         if score >= self._best_score:
             self._best_score = score
-            description = {"num_actions": num_actions, "steps": evaluation.steps, "score": score}
+            description = spaces.to_description() | {"steps": evaluation.steps, "score": score}
             best = Checkpoint(
                 description, {"policy": safetensors.numpy.load(evaluation.safetensors)}
             )

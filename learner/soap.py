@@ -24,12 +24,14 @@ class SOAP(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
                 direction = _direction(parameter.grad, self.state[parameter])
                 parameter.addcmul_(direction.view(parameter.shape), group["lr"], value=-1)
 
 
 def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
-    if gradient.dim() == 1:
+    if gradient.dim() <= 1:
         return _adam(gradient, state)
     gradient = gradient.flatten(1)
     _track_bases(gradient, state)
@@ -37,12 +39,12 @@ def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
 
 
 def _to_bases(matrix: Tensor, state: dict[str, Tensor]) -> Tensor:
-    matrix = state["left_basis"].T @ matrix
+    matrix = state["left_basis"].T @ matrix if "left_basis" in state else matrix
     return matrix @ state["right_basis"] if "right_basis" in state else matrix
 
 
 def _from_bases(matrix: Tensor, state: dict[str, Tensor]) -> Tensor:
-    matrix = state["left_basis"] @ matrix
+    matrix = state["left_basis"] @ matrix if "left_basis" in state else matrix
     return matrix @ state["right_basis"].T if "right_basis" in state else matrix
 
 
@@ -59,9 +61,8 @@ def _adam(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
 
 def _track_bases(gradient: Tensor, state: dict[str, Tensor]) -> None:
     step = int(state.get("step", 0))
-    sides = {"left": gradient}
-    if gradient.shape[1] <= LONGEST_ROTATED_SIDE:
-        sides["right"] = gradient.T
+    sides = {"left": gradient, "right": gradient.T}
+    sides = {side: rows for side, rows in sides.items() if len(rows) <= LONGEST_ROTATED_SIDE}
     if step % COVARIANCE_EVERY_STEPS == 0:
         for side, rows in sides.items():
             covariance = rows @ rows.T

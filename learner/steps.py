@@ -27,8 +27,10 @@ def make_step(dqn: DQN, settings: LearnerSettings) -> Step:
         return EagerStep(dqn)
     torch.backends.cudnn.benchmark = True
     step = CompiledStep(dqn)
-    # SOAP does other work on some updates than on the rest, which one graph cannot hold.
-    return CapturedStep(step.run, dqn.device) if settings.optimizer == "adam" else step
+    # SOAP does other work on some updates than on the rest, which one graph cannot hold, and SGD
+    # reads its learning rate back.
+    is_capturable = settings.optimizer in ("adam", "rmsprop")
+    return CapturedStep(step.run, dqn.device) if is_capturable else step
 
 
 class EagerStep:

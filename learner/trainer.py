@@ -18,12 +18,12 @@ from .transfers import Download
 
 # How many updates Python may queue before it reads one's result. Priorities lag by as many.
 UPDATES_IN_FLIGHT = {"cpu": 0, "cuda": 4}
-_MEAN_FRAME_SAMPLES = 1024
+_INPUT_FIT_SAMPLES = 1024
 _SAMPLING_SEEDS = 3
 
 
 class Index(Protocol):
-    def draw(self, size: int, rng: np.random.Generator) -> Draw: ...
+    def draw(self, size: int, rng: np.random.Generator, steps: int) -> Draw: ...
 
     def update_priorities(self, numbers: Array, td_errors: Array) -> None: ...
 
@@ -62,14 +62,15 @@ class Trainer:
     def update(self, steps: int) -> None:
         dqn = self._dqn
         if dqn.updates == 0:
-            sample = self._index.draw(_MEAN_FRAME_SAMPLES, self._rng)
-            dqn.fit_mean_frame(self._loader.observations(sample.transitions)[0])
+            sample = self._index.draw(_INPUT_FIT_SAMPLES, self._rng, steps)
+            dqn.fit_inputs(self._loader.observations(sample.transitions)[0])
         numbers, staged = (self._next or self._prefetch(steps)).result()
+        dqn.resample_noise(self._rng)
         self._next = self._prefetch(steps)
         dqn.begin_update(learning_rate(self._settings, steps))
         self._in_flight.append((numbers, Download(self._step.run(staged), dqn.device)))
         self.read_results(leave=UPDATES_IN_FLIGHT[dqn.device.type])
-        if dqn.updates % self._settings.target_sync_updates == 0:
+        if (every := self._settings.target_sync_updates) and dqn.updates % every == 0:
             self.settle()
             dqn.sync_target()
 
@@ -89,7 +90,7 @@ class Trainer:
         self._thread.shutdown(wait=False)
 
     def _prefetch(self, steps: int) -> Future[tuple[Array, Any]]:
-        draw = self._index.draw(self._settings.batch_size, self._rng)
+        draw = self._index.draw(self._settings.batch_size, self._rng, steps)
         shifts = random_shifts(self._settings, steps, self._rng)
         return self._thread.submit(
             lambda: (draw.numbers, self._step.stage(self._loader.load(draw, shifts)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..agent.arrays import Array
+from ..agent.spaces import Spaces
 from .segment import Ending, Segment, SegmentId, compress
 
 
@@ -14,6 +15,7 @@ from .segment import Ending, Segment, SegmentId, compress
 class Source:
     """Who plays a game, and how."""
 
+    spaces: Spaces
     ids: Iterator[SegmentId]
     actor_slot: int
     game: int
@@ -31,7 +33,7 @@ class SegmentBuilder:
         self.begin_episode(observation)
 
     def begin_episode(self, observation: Array) -> None:
-        self._frames = list(observation.copy())
+        self._frames = list(observation.reshape(-1, *self._source.spaces.frame_shape).copy())
         self._actions: list[int] = []
         self._rewards: list[float] = []
         self._carried_steps = 0
@@ -66,6 +68,7 @@ class SegmentBuilder:
     def _cut(self, ending: Ending) -> Segment:
         block_ends, blocks = compress(np.stack(self._frames))
         segment = Segment(
+            spaces=self._source.spaces,
             id=next(self._source.ids),
             actor_slot=self._source.actor_slot,
             game=self._source.game,

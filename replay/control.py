@@ -36,6 +36,8 @@ class Evaluation(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     scores: list[float]
     safetensors: bytes
     """The weights that played."""
+    png: bytes | None = None
+    """In a grid world, a picture of their values and policy."""
 
     @property
     def mean_score(self) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..agent.arrays import Array
 from ..agent.batch import Draw, transition_dtype
+from ..agent.schedules import importance_exponent
 from ..agent.settings import ReplaySettings
 from .segment import SegmentId
 from .sum_tree import SumTree
@@ -66,10 +67,10 @@ class ReplayIndex:
         self.encoded_bytes += encoded_bytes
         return evicted
 
-    def draw(self, size: int, rng: np.random.Generator) -> Draw:
+    def draw(self, size: int, rng: np.random.Generator, steps: int = 0) -> Draw:
         masses = (np.arange(size) + rng.random(size)) * (self._priorities.total / size)
         slots = self._priorities.find(masses)
-        weights = self._priorities.get(slots) ** -self._settings.importance_exponent
+        weights = self._priorities.get(slots) ** -importance_exponent(self._settings, steps)
         numbers = self._oldest_number + (slots - self._oldest_number) % self._settings.capacity
         return Draw(
             numbers, self._transitions.take(slots), (weights / weights.max()).astype(np.float32)

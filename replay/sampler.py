@@ -5,14 +5,15 @@ import zlib
 import numpy as np
 import zstandard
 
-from ..agent.arrays import FRAME_SHAPE, OBSERVATION_SHAPE, STACK_FRAMES, Array
+from ..agent.arrays import Array
+from ..agent.spaces import Spaces
 from .connection import DataLost
 from .segment import decompress_into
 from .store import SegmentStore
 
 
-def fetch_observations(store: SegmentStore, transitions: Array) -> Array:
-    """The observations, and then the next observations, as (2, batch, 4, 84, 84)."""
+def fetch_observations(store: SegmentStore, spaces: Spaces, transitions: Array) -> Array:
+    """The observations, and then the next observations, as (2, batch, ...)."""
     parts = store.read_ranges(
         transitions[["actor", "sequence", "start_byte", "stop_byte"]].tolist()
     )
@@ -20,11 +21,12 @@ def fetch_observations(store: SegmentStore, transitions: Array) -> Array:
         raise DataLost("a segment there is damaged or missing")
     starts = transitions[["frame", "next_frame"]].tolist()
 
-    observations: Array = np.empty((2, len(parts), *OBSERVATION_SHAPE), np.uint8)
-    frames = np.empty((int(transitions["next_frame"].max()) + STACK_FRAMES, *FRAME_SHAPE), np.uint8)
+    stack, shape, dtype = spaces.stack_frames, spaces.frame_shape, spaces.frame_dtype
+    observations: Array = np.empty((2, len(parts), stack, *shape), dtype)
+    frames = np.empty((int(transitions["next_frame"].max()) + stack, *shape), dtype)
     decompressor = zstandard.ZstdDecompressor()
     for i, (blocks, (frame, next_frame)) in enumerate(zip(parts, starts, strict=True)):
-        decompress_into(frames[: next_frame + STACK_FRAMES], blocks, decompressor)
-        observations[0, i] = frames[frame : frame + STACK_FRAMES]
-        observations[1, i] = frames[next_frame : next_frame + STACK_FRAMES]
-    return observations
+        decompress_into(frames[: next_frame + stack], blocks, decompressor)
+        observations[0, i] = frames[frame : frame + stack]
+        observations[1, i] = frames[next_frame : next_frame + stack]
+    return observations.reshape(2, len(parts), *spaces.observation_shape)

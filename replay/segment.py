@@ -10,9 +10,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import zstandard
 
-from ..agent.arrays import FRAME_SHAPE, STACK_FRAMES, Array
+from ..agent.arrays import Array
 from ..agent.errors import Damaged
 from ..agent.run_folder import FORMAT_VERSION, check_format
+from ..agent.spaces import Spaces
 
 # Longer blocks compress better, but a sample has to decode every block that it touches.
 BLOCK_FRAMES = 12
@@ -41,6 +42,8 @@ class SegmentId(NamedTuple):
 
 @dataclass(frozen=True)
 class Segment:
+    spaces: Spaces
+    """The run's, and so not among the bytes."""
     id: SegmentId
     actor_slot: int
     game: int
@@ -55,7 +58,7 @@ class Segment:
     rewards: Array
     block_ends: Array
     blocks: bytes
-    """Compressed frames: the 4 that the first action saw, then the one that each action led to."""
+    """Compressed frames: those that the first action saw, then the one that each action led to."""
 
     @property
     def new_steps(self) -> int:
@@ -67,9 +70,15 @@ class Segment:
 
     @cached_property
     def frames(self) -> Array:
-        frames = np.empty((STACK_FRAMES + len(self.actions), *FRAME_SHAPE), np.uint8)
+        count = self.spaces.stack_frames + len(self.actions)
+        frames = np.empty((count, *self.spaces.frame_shape), self.spaces.frame_dtype)
         decompress_into(frames, self.blocks, zstandard.ZstdDecompressor())
         return frames
+
+    @property
+    def new_frames(self) -> Array:
+        """Those that the new steps led to."""
+        return self.frames[self.spaces.stack_frames + self.carried_steps :]
 
     def encode(self) -> bytes:
         header = _HEADER.pack(
@@ -85,7 +94,7 @@ class Segment:
             self.episode_steps,
         )
         arrays = (
-            self.actions.astype("u1"),
+            self.actions.astype(self.spaces.action_dtype),
             self.rewards.astype("<f4"),
             self.block_ends.astype("<u4"),
         )
@@ -93,17 +102,20 @@ class Segment:
         return _seal(body := b"".join(parts)) + body
 
     @classmethod
-    def decode(cls, encoded: bytes) -> Self:
+    def decode(cls, encoded: bytes, spaces: Spaces) -> Self:
         body = encoded[_SEAL_BYTES:]
         if encoded[:_SEAL_BYTES] != _seal(body):
             raise Damaged("a segment", "its checksum is wrong")
         check_format(int.from_bytes(body[:2], "little"), "a replay segment")
         _, actor, sequence, slot, game, weight, *rest = _HEADER.unpack_from(body)
         ending, carried_steps, steps, episode_score, episode_steps = rest
-        blocks = -(-(STACK_FRAMES + steps) // BLOCK_FRAMES)
-        layout = np.dtype([("", "u1", (steps,)), ("", "<f4", (steps,)), ("", "<u4", (blocks,))])
+        blocks = -(-(spaces.stack_frames + steps) // BLOCK_FRAMES)
+        layout = np.dtype(
+            [("", spaces.action_dtype, (steps,)), ("", "<f4", (steps,)), ("", "<u4", (blocks,))]
+        )
         actions, rewards, block_ends = np.frombuffer(body, layout, 1, _HEADER.size)[0]
         return cls(
+            spaces=spaces,
             id=SegmentId(actor, sequence),
             actor_slot=slot,
             game=game,

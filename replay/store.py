@@ -9,22 +9,27 @@ from .segment import Segment, SegmentId
 
 # An actor's sequence numbers only rise, so a resent segment is recognised and ignored.
 _PUSH = """
-local segment_key, last_sequences, arrivals, account = unpack(KEYS)
-local actor, sequence, steps, encoded = unpack(ARGV)
-if tonumber(redis.call('HGET', last_sequences, actor) or -1) >= tonumber(sequence) then return end
-redis.call('SET', segment_key, encoded)
-redis.call('HSET', last_sequences, actor, sequence)
-redis.call('XADD', arrivals, '*', 'actor', actor, 'sequence', sequence, 'steps', steps)
-redis.call('HINCRBY', account, 'backlog', steps)
+local last_sequences, arrivals, account = unpack(KEYS, 1, 3)
+for i = 1, #KEYS - 3 do
+    local actor, sequence, steps, encoded = unpack(ARGV, 4 * i - 3, 4 * i)
+    if tonumber(redis.call('HGET', last_sequences, actor) or -1) < tonumber(sequence) then
+        redis.call('SET', KEYS[3 + i], encoded)
+        redis.call('HSET', last_sequences, actor, sequence)
+        redis.call('XADD', arrivals, '*', 'actor', actor, 'sequence', sequence, 'steps', steps)
+        redis.call('HINCRBY', account, 'backlog', steps)
+    end
+end
 """
 
 _ACKNOWLEDGE = """
 local arrivals, account = unpack(KEYS)
-local receipt, minus_steps, run_steps = unpack(ARGV)
-if redis.call('XDEL', arrivals, receipt) == 1 then
-    redis.call('HINCRBY', account, 'backlog', minus_steps)
+for i = 2, #ARGV, 2 do
+    local receipt, minus_steps = ARGV[i], ARGV[i + 1]
+    if redis.call('XDEL', arrivals, receipt) == 1 then
+        redis.call('HINCRBY', account, 'backlog', minus_steps)
+    end
 end
-redis.call('HSET', account, 'taken', run_steps)
+redis.call('HSET', account, 'taken', ARGV[1])
 """
 
 _ALLOW = """
@@ -69,11 +74,10 @@ class SegmentStore:
         self._allow = self._redis.register_script(_ALLOW)
         self._read_ranges = self._redis.register_script(_READ_RANGES)
 
-    def push(self, segment: Segment) -> None:
-        self._push(
-            [self._key(*segment.id), self._last_sequences, self._arrivals, self._account],
-            [*segment.id, segment.new_steps, segment.encode()],
-        )
+    def push(self, *segments: Segment) -> None:
+        keys = [self._key(*segment.id) for segment in segments]
+        arguments = [part for it in segments for part in (*it.id, it.new_steps, it.encode())]
+        self._push([self._last_sequences, self._arrivals, self._account, *keys], arguments)
 
     def progress(self) -> Progress:
         counts = self._redis.hmget(self._account, "taken", "backlog", "limit")
@@ -98,13 +102,13 @@ class SegmentStore:
             for receipt, it in self._redis.xrange(self._arrivals, count=most)
         ]
 
-    def read(self, segment_id: SegmentId) -> bytes:
-        return self._redis.get(self._key(*segment_id)) or b""
+    def read(self, deliveries: Sequence[Delivery]) -> list[bytes]:
+        keys = [self._key(*delivery.id) for delivery in deliveries]
+        return [encoded or b"" for encoded in self._redis.mget(keys)]
 
-    def acknowledge(self, delivery: Delivery, run_steps: int) -> None:
-        self._acknowledge(
-            [self._arrivals, self._account], [delivery.receipt, -delivery.steps, run_steps]
-        )
+    def acknowledge(self, deliveries: Sequence[Delivery], run_steps: int) -> None:
+        arguments = [part for it in deliveries for part in (it.receipt, -it.steps)]
+        self._acknowledge([self._arrivals, self._account], [run_steps, *arguments])
 
     def refill(self, segment_id: SegmentId, encoded: bytes) -> None:
         self._redis.set(self._key(*segment_id), encoded)

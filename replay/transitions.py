@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from ..agent.arrays import STACK_FRAMES, Array
+from ..agent.arrays import Array
 from ..agent.batch import transition_dtype
 from .segment import BLOCK_FRAMES, Ending, Segment
 
@@ -20,7 +20,8 @@ def to_transitions(
     padded = np.concatenate([rewards, np.zeros((n_steps, heads))])
     is_terminal = (t_next == steps) & (segment.ending == Ending.TERMINAL)
 
-    first_block, last_block = t // BLOCK_FRAMES, (t_next + STACK_FRAMES - 1) // BLOCK_FRAMES
+    last_frame = t_next + segment.spaces.stack_frames - 1
+    first_block, last_block = t // BLOCK_FRAMES, last_frame // BLOCK_FRAMES
     block_starts = np.append(0, segment.block_ends)
     starts, stops = block_starts[first_block], block_starts[last_block + 1]
     ranges = list(zip(starts.tolist(), stops.tolist(), strict=True))

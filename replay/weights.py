@@ -17,11 +17,11 @@ class Weights(NamedTuple):
     safetensors: bytes
 
     @classmethod
-    def pack(cls, steps: int, arrays: Mapping[str, Array]) -> "Weights":
-        """The matrices, which are nearly all of the bytes, travel at half precision."""
+    def pack(cls, steps: int, arrays: Mapping[str, Array], halves: bool = True) -> "Weights":
+        """If `halves`, the matrices, which are nearly all of the bytes, go at half precision."""
         most = np.finfo(np.float16).max
         packed = {
-            name: array.clip(-most, most).astype(np.float16) if array.ndim > 1 else array
+            name: array.clip(-most, most).astype(np.float16) if halves and array.ndim > 1 else array
             for name, array in arrays.items()
         }
         return cls(steps, safetensors.numpy.save(packed))

@@ -1,5 +1,6 @@
 import logging
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -45,7 +46,11 @@ def qfleet(tmp_path, monkeypatch):
     monkeypatch.setenv("QFLEET_RUNTIME_DIR", str(runtime))
     monkeypatch.setenv("QFLEET_SECRET_FILE", str(tmp_path / "secret"))
     monkeypatch.chdir(tmp_path)
-    commands = Commands(runtime)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    commands, modules_before = Commands(runtime), set(sys.modules)
     yield commands
+    for name in sys.modules.keys() - modules_before:  # The next test may use the same file name.
+        if str(tmp_path) in repr(sys.modules[name]):
+            del sys.modules[name]
     commands.end_all()
     shutil.rmtree(runtime, ignore_errors=True)

@@ -10,11 +10,14 @@ import pytest
 import torch
 
 from qfleet.actors.actor import Actor
+from qfleet.agent.checkpoints import saved_spaces
 from qfleet.agent.config import to_settings
 from qfleet.agent.run_folder import RunFolder
+from qfleet.agent.spaces import Spaces
 from qfleet.deploy.loops import tick
+from qfleet.deploy.recipe import settle
 from qfleet.deploy.servers import start_redis, wait_for_redis
-from qfleet.envs.registry import count_actions
+from qfleet.envs.registry import find_spaces
 from qfleet.learner.batches import Batch, BatchLoader
 from qfleet.learner.dqn import finite_arrays
 from qfleet.learner.frames import FrameRing
@@ -27,6 +30,7 @@ from qfleet.replay.log import SegmentLog
 from qfleet.replay.sampler import fetch_observations
 from qfleet.replay.segment import Ending, Segment, SegmentId
 
+CATCH = Spaces(num_actions=3)
 CPU = torch.device("cpu")
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
@@ -45,6 +49,11 @@ SMALL = {
 
 def small_settings(changes=None):
     return to_settings(SMALL | (changes or {}))
+
+
+def preset_settings(env, changes=None):
+    """As `qfleet train` would settle them."""
+    return settle({"env": env, "sync": True, "device": "cpu"} | (changes or {}), saved=None)
 
 
 def fresh(address):
@@ -82,9 +91,9 @@ def random_batch(size=8, heads=2, num_actions=3, seed=0, device=CPU):
     return Batch(*(torch.tensor(array, device=device) for array in arrays))
 
 
-def fetch_batch(store, draw):
+def fetch_batch(store, draw, spaces=CATCH):
     """From Redis, as NumPy arrays."""
-    loader = BatchLoader(FrameRing(0, CPU), partial(fetch_observations, store))
+    loader = BatchLoader(FrameRing(spaces, 0, CPU), partial(fetch_observations, store, spaces))
     batch = loader.load(draw, np.zeros((len(draw.transitions), 2), int))
     return Batch(*(tensor.numpy() for tensor in batch))
 
@@ -102,7 +111,9 @@ def state_of(dqn):
 def cut_into_segments(frames, rewards, ending, segment_steps, n_steps, ids, early_cuts=()):
     """One episode, which starts at frames[0]. The action of step t is t % 3."""
     first_observation = np.concatenate([np.zeros_like(frames[:1]).repeat(3, axis=0), frames[:1]])
-    builder = SegmentBuilder(Source(ids, 0, 0, 0.0), first_observation, segment_steps, n_steps)
+    builder = SegmentBuilder(
+        Source(CATCH, ids, 0, 0, 0.0), first_observation, segment_steps, n_steps
+    )
     segments = []
     for t, reward in enumerate(rewards):
         is_last = t == len(rewards) - 1 and ending != Ending.ABANDONED
@@ -126,7 +137,7 @@ class Pipeline:
         self.control = Control(self.address)
         self.names = [str(slot) for slot in range(actors)]
         self.control.seat_actors(self.names)
-        shared = settings, count_actions(settings)
+        shared = settings, find_spaces(settings)
         self.actors = [Actor(*shared, self.address, name, math.inf) for name in self.names]
         self.loop = RecoveringLearner(*shared, self.folder, self.address, "cpu")
         self.loop.start()
@@ -170,7 +181,10 @@ def assert_same_arrays(first, second):
 
 
 def logged_segments(folder):
-    return [Segment.decode(it.encoded_segment) for it in SegmentLog(folder.replay).records()]
+    spaces = saved_spaces(folder)
+    return [
+        Segment.decode(it.encoded_segment, spaces) for it in SegmentLog(folder.replay).records()
+    ]
 
 
 def assert_log_counts_each_segment_once(folder, steps):

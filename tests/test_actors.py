@@ -6,18 +6,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qfleet.actors import evaluation, rollout
+from qfleet.actors.acting_policy import ExploringPolicy
 from qfleet.actors.exploration import blend_heads, epsilon_greedy, novelty_weights, share_of_games
 from qfleet.actors.lean_policy import LeanPolicy
 from qfleet.agent.cpu_inputs import cpu_inputs
 from qfleet.agent.policy import Policy
 from qfleet.agent.schedules import epsilons
+from qfleet.agent.spaces import Spaces
 from qfleet.agent.status import Status
 from qfleet.envs.catch import CatchGames
 from qfleet.replay.control import Seat
 from qfleet.replay.store import SegmentStore
 from qfleet.replay.weights import Weights, WeightsChannel
 
-from .helpers import Pipeline, new_ids, random_batch, small_settings
+from .helpers import CATCH, Pipeline, new_ids, random_batch, small_settings
 
 
 @given(fleet_size=st.integers(1, 50), spare_games=st.integers(0, 100))
@@ -39,7 +41,9 @@ def test_epsilons_follow_the_ladder_at_every_fleet_size(fleet_size, games, monke
     monkeypatch.setattr(rollout, "epsilon_greedy", spy)
     settings = small_settings({"games": 8, "epsilon.schedule": "ladder"})
     for slot in range(fleet_size):
-        rollout.Rollout(settings, Seat(slot, fleet_size), 0, new_ids()).step(Policy(settings, 3), 0)
+        rollout.Rollout(settings, Seat(slot, fleet_size), 0, new_ids()).step(
+            ExploringPolicy(settings, CATCH, None), 0
+        )
     assert used == pytest.approx([0.4 ** (1 + 7 * i / (games - 1)) for i in range(games)])
 
 
@@ -73,7 +77,7 @@ def test_every_game_has_its_own_seed_also_after_a_restart(monkeypatch):
     monkeypatch.setattr("qfleet.envs.registry.CatchGames", Spy)
     for seed, steps, slot in np.ndindex(2, 2, 2):
         rollout.Rollout(small_settings({"seed": seed}), Seat(slot, 2), steps, new_ids())
-    evaluation.Match(Policy(small_settings(), 3), episodes=4, seed=0).step()
+    evaluation.Match(Policy(small_settings(), CATCH), episodes=4, seed=0).step()
     assert len(set(seeds)) == len(seeds) == 20
 
 
@@ -92,7 +96,7 @@ def test_evaluation_counts_the_first_games_started(monkeypatch):
     lengths = [40, 1] * 10
     games = map(Timed, lengths)
     monkeypatch.setattr(evaluation, "make_games", lambda *_: next(games))
-    match = evaluation.Match(Policy(small_settings(), 3), episodes=20, seed=0)
+    match = evaluation.Match(Policy(small_settings(), CATCH), episodes=20, seed=0)
     while not match.is_over:
         match.step()
     assert match.scores == lengths
@@ -101,7 +105,7 @@ def test_evaluation_counts_the_first_games_started(monkeypatch):
 def test_evaluation_games_stay_out_of_the_replay(tmp_path, address):
     settings = small_settings({"eval.every-steps": 500})
     pipeline = Pipeline(settings, tmp_path, address).run_to(100)
-    evaluator = evaluation.Evaluator(settings, 3, pipeline.address, "evaluator")
+    evaluator = evaluation.Evaluator(settings, CATCH, pipeline.address, "evaluator")
     assert not evaluator.tick()
     pipeline.run_to(600)
     steps = SegmentStore(pipeline.address).progress().steps
@@ -121,7 +125,7 @@ def test_an_actor_looks_for_weights_by_steps_played_and_reports_their_lag(tmp_pa
     pulled_at = []
     for _ in range(12):
         steps = store.progress().steps
-        weights = Weights.pack(steps, Policy(settings, 3).network.get_state())
+        weights = Weights.pack(steps, Policy(settings, CATCH).network.get_state())
         WeightsChannel(pipeline.address).publish(weights)
         actor.tick()
         pulled_at.append(actor._weights_steps)
@@ -135,7 +139,7 @@ def test_an_actor_looks_for_weights_by_steps_played_and_reports_their_lag(tmp_pa
 def test_packed_weights_are_half_the_size_and_play_alike(is_mixed):
     settings = small_settings({"network.torso": "nature" if is_mixed else "small"})
     observations = random_batch().observations.numpy()
-    exact, actor = Policy(settings, 3), LeanPolicy(settings, 3, is_mixed)
+    exact, actor = Policy(settings, CATCH), LeanPolicy(settings, Spaces(3), is_mixed)
     state = exact.network.get_state()
     actor.load_weights(packed := Weights.pack(0, state).safetensors)
     assert len(packed) < 0.53 * len(safetensors.numpy.save(state))
@@ -163,7 +167,10 @@ def test_weights_are_pulled_once_and_rewound_ones_are_accepted(address):
 )
 def test_the_lean_policy_gives_the_networks_values(torso, games, is_mixed, changes):
     settings, rng = small_settings(changes | {"network.torso": torso}), np.random.default_rng(0)
-    policy, lean = Policy(settings, 5), LeanPolicy(settings, 5, is_mixed)
+    policy, lean = (
+        ExploringPolicy(settings, Spaces(5), rng),
+        LeanPolicy(settings, Spaces(5), is_mixed),
+    )
     observations = rng.integers(256, size=(games, 4, 84, 84), dtype="u1")
     for _ in range(2):
         state = policy.network.get_state()

@@ -23,6 +23,15 @@ from .commands import SLOW_CATCH, TRAIN_CATCH, descendants, patched, still_runni
 from .helpers import assert_log_counts_each_segment_once, running_redis
 from .machines import Machine, make_switch
 
+OWN_CODE = """
+import time, gymnasium, torch
+def world():
+    slowly = lambda reward: time.sleep(0.01) or reward
+    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), slowly)
+def network(shape, outputs):
+    return torch.nn.Linear(*shape, outputs)
+"""
+
 
 @pytest.fixture
 def machines(qfleet):
@@ -77,9 +86,11 @@ def test_a_machine_joins_is_capped_and_follows_a_restarted_head_to_the_end(machi
 
 def test_a_machine_that_vanishes_is_dropped_and_joins_again_when_it_is_back(machines):
     head, other = machines
-    slow = patched(Path.cwd(), SLOW_CATCH)
-    head.start(f"{TRAIN_CATCH} --listen {head.ip} --actors 1", **slow)
-    join = other.spawn(f"join {head.ip} --actors 1", **slow)
+    Path("own.py").write_text(OWN_CODE)
+    line = f"{TRAIN_CATCH.replace('catch', 'own:world')} --network.module own:network"
+    head.start(f"{line} --listen {head.ip} --actors 1")
+    Path("own.py").unlink()  # No other process has it, unless the head sends it.
+    join = other.spawn(f"join {head.ip} --actors 1")
     runs_actors(head, 2, 120)
     learner_pid = head.trains_on("run")["learner_pid"]
 

@@ -41,7 +41,7 @@ def test_the_whole_pipeline_learns_catch(qfleet):
     )
     result = json.loads(qfleet("eval run --episodes 100 --json"))
     assert result["mean"] >= 0.9
-    assert (len(result["scores"]), result["protocol"]) == (100, "sticky")
+    assert (len(result["scores"]), result["protocol"]) == (100, None)
     status = qfleet.status("run")
     assert status["state"] == "finished"
     assert status["eval_score"] is not None

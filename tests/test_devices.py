@@ -20,6 +20,7 @@ from qfleet.replay.sampler import fetch_observations
 from qfleet.replay.store import SegmentStore
 
 from .helpers import (
+    CATCH,
     CPU,
     DEVICES,
     NEEDS_CUDA,
@@ -30,12 +31,15 @@ from .helpers import (
     state_of,
 )
 
+RAINBOW_PARTS = {"network.noisy": True, "network.atoms": 11}
+
 
 def losses(make, device=CPU, changes=None, updates=8):
     """Of a new network, over several batches, at a learning rate that changes."""
-    dqn = DQN(small_settings(changes), 3, torch.device(device))
+    dqn = DQN(small_settings(changes), CATCH, torch.device(device))
     step, found = make(dqn), []
     for seed in range(updates):
+        dqn.resample_noise(np.random.default_rng(seed))
         dqn.begin_update(1e-4 * (1 + seed % 2))
         found.append(step.run(step.stage(random_batch(seed=seed, device=device)))["loss"].item())
         if seed == 5:
@@ -51,9 +55,9 @@ def test_resident_frames_give_the_batches_that_redis_gives(tmp_path, address, re
     pipeline = Pipeline(settings, tmp_path, address).run_to(stopped.learner.ingest.steps + 200)
     ingest, rng = pipeline.stop().learner.ingest, np.random.default_rng(0)
     draw, fetched = ingest.index.draw(1000, rng), []
-    fetch = partial(fetch_observations, SegmentStore(pipeline.address))
+    fetch = partial(fetch_observations, SegmentStore(pipeline.address), CATCH)
 
-    expected = BatchLoader(FrameRing(0, CPU), fetch).load(draw, np.zeros((1000, 2), int))
+    expected = BatchLoader(FrameRing(CATCH, 0, CPU), fetch).load(draw, np.zeros((1000, 2), int))
     resident = BatchLoader(ingest.ring, lambda part: fetched.extend(part) or fetch(part))
     assert all(map(torch.equal, resident.load(draw, np.zeros((1000, 2), int)), expected))
     assert bool(fetched) == (resident_frames < 500) and len(fetched) < 1000
@@ -80,14 +84,14 @@ def test_a_run_on_resident_frames_ends_with_the_same_weights(
 def test_a_gpu_holds_as_much_of_the_window_as_it_has_room_for(monkeypatch, free_gb, resident_gb):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free_gb * 10**9, 0))
     settings = small_settings({"replay.capacity": "1M", "replay.segment-steps": 64})
-    frames = residence.resident_frames(settings, torch.device("cuda"))
+    frames = residence.resident_frames(settings, CATCH, torch.device("cuda"))
     assert frames * FRAME_BYTES / 1e9 == pytest.approx(resident_gb, abs=0.05)
-    assert residence.resident_frames(settings, CPU) == 0
+    assert residence.resident_frames(settings, CATCH, CPU) == 0
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_ring_gathers_the_newest_frames_across_its_seam(device):
-    ring, rng = FrameRing(50, torch.device(device)), np.random.default_rng(0)
+    ring, rng = FrameRing(CATCH, 50, torch.device(device)), np.random.default_rng(0)
     frames = rng.integers(256, size=(130, 84, 84), dtype=np.uint8)
     assert [ring.append(part) for part in np.split(frames, [60, 90])] == [0, 60, 90]
     assert ring.holds(np.array([79, 80, 129, 130])).tolist() == [False, True, True, False]
@@ -102,9 +106,10 @@ def test_both_ways_of_making_inputs_agree():
         torch.testing.assert_close(device_inputs(pixels, mean, 0.1, offsets), expected)
 
 
-def test_the_update_compiles_as_one_graph_and_gives_the_same_losses(caplog):
-    compiled = losses(lambda dqn: CompiledStep(dqn, backend="aot_eager"))
-    assert compiled == pytest.approx(losses(EagerStep), rel=1e-3)
+@pytest.mark.parametrize("changes", [{}, RAINBOW_PARTS])
+def test_the_update_compiles_as_one_graph_and_gives_the_same_losses(caplog, changes):
+    compiled = losses(lambda dqn: CompiledStep(dqn, backend="aot_eager"), changes=changes)
+    assert compiled == pytest.approx(losses(EagerStep, changes=changes), rel=1e-3)
     assert "did not compile" not in caplog.text
 
 
@@ -116,13 +121,14 @@ def test_an_update_that_does_not_compile_still_runs(caplog):
     assert caplog.text.count("did not compile") == 1
 
 
-def test_nothing_in_an_update_reads_from_the_device():
+@pytest.mark.parametrize("changes", [{}, RAINBOW_PARTS, {"learner.optimizer": "rmsprop"}])
+def test_nothing_in_an_update_reads_from_the_device(changes):
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
             seen.add(operation.overloadpacket.__name__)
             return operation(*args, **kwargs or {})
 
-    dqn, seen = DQN(small_settings(), 3, CPU), set()
+    dqn, seen = DQN(small_settings(changes), CATCH, CPU), set()
     prepared = dqn.prepare(random_batch())
     with Watch():
         dqn.begin_update(1e-4)
@@ -144,9 +150,11 @@ def test_mixed_precision_is_close_to_full_precision(device, monkeypatch):
 
 
 @NEEDS_CUDA
-@pytest.mark.parametrize("optimizer", ["adam", "soap"])
-def test_the_captured_update_gives_the_eager_ones_losses(optimizer, caplog):
-    changes = {"learner.optimizer": optimizer, "network.torso": "nature"}
+@pytest.mark.parametrize(
+    ("optimizer", "parts"), [("adam", {}), ("soap", {}), ("rmsprop", {}), ("adam", RAINBOW_PARTS)]
+)
+def test_the_captured_update_gives_the_eager_ones_losses(optimizer, parts, caplog):
+    changes = parts | {"learner.optimizer": optimizer, "network.torso": "nature"}
     learner_settings = small_settings(changes).learner
     fast = losses(lambda dqn: make_step(dqn, learner_settings), "cuda", changes)
     assert fast == pytest.approx(losses(EagerStep, "cuda", changes), rel=0.03)

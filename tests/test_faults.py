@@ -153,13 +153,18 @@ def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(qfleet):
 
 
 def test_an_environment_that_raises_every_time_stops_the_run_with_its_traceback(qfleet):
-    broken = """
-from qfleet.envs.catch import CatchGames
-def jammed_step(games, actions):
-    raise RuntimeError("the paddle is jammed")
-CatchGames.step = jammed_step
-"""
-    train = qfleet.start(TRAIN_CATCH, **patched(Path.cwd(), broken))
+    Path("jammed.py").write_text("""
+import gymnasium
+class Jammed(gymnasium.Wrapper):
+    def step(self, action):
+        self.step = self.jammed_step
+        return super().step(action)
+    def jammed_step(self, action):
+        raise RuntimeError("the paddle is jammed")
+def make():
+    return Jammed(gymnasium.make("CartPole-v1"))
+""")
+    train = qfleet.start(TRAIN_CATCH.replace("catch", "jammed:make"))
     output = train.stdout.read()
     assert train.wait() == 1
     assert "in jammed_step" in output and output.endswith("RuntimeError: the paddle is jammed\n")

@@ -4,7 +4,8 @@ import pytest
 
 from qfleet.agent.errors import QfleetError
 from qfleet.envs.atari import AtariGames
-from qfleet.envs.registry import make_games, resolve
+from qfleet.envs.names import resolve
+from qfleet.envs.registry import make_games
 
 from .helpers import small_settings
 
@@ -21,6 +22,11 @@ from .helpers import small_settings
         ("Montezuma's Revenge", ("montezuma_revenge", None)),
         ("Ms. Pac-Man", ("ms_pacman", None)),
         ("Q*bert", ("qbert", None)),
+        ("cartpole", ("CartPole-v1", None)),
+        ("CartPole-v0", ("CartPole-v0", None)),
+        ("Blackjack-v1", ("Blackjack-v1", None)),
+        ("blackjack", ("blackjack", None)),
+        ("./worlds/maze.py:make", ("worlds.maze:make", None)),
     ],
 )
 def test_spellings(spelling, expected):
@@ -29,7 +35,13 @@ def test_spellings(spelling, expected):
 
 @pytest.mark.parametrize(
     ("typed", "meant"),
-    [("pnog", "pong"), ("montezuma", "montezuma_revenge"), ("Brekout-v4", "breakout")],
+    [
+        ("pnog", "pong"),
+        ("montezuma", "montezuma_revenge"),
+        ("Brekout-v4", "breakout"),
+        ("CartPole-v9", "CartPole-v1"),
+        ("Cartpol", "CartPole-v1"),
+    ],
 )
 def test_an_unknown_game_gets_the_nearest_names(typed, meant):
     with pytest.raises(QfleetError, match=meant):

@@ -59,7 +59,7 @@ def saved_run(qfleet):
         ("train pong --steps 1.5", "steps"),
         ("train pong --steps 1e999", "steps"),
         ("train pong --actors 0", "actors"),
-        ("train pong --preset fast", "'quick' or 'fleet'"),
+        ("train pong --preset fast", "'quick', 'fleet'"),
         ("train pong --device gpu", "cuda:N"),
         ("train pong --device cuda:99", "CUDA devices"),
         ("train pong --replay.capacity 1e12", "670,000.0 GB"),
@@ -75,6 +75,20 @@ def saved_run(qfleet):
         ("train pong --redis redis://:hunter2@127.0.0.1:1", "QFLEET_REDIS_PASSWORD"),
         ("train pong --redis unix:///nowhere.sock", "cannot use Redis"),
         ("train pong --redis http://127.0.0.1:1", "redis://"),
+        ("train Pendulum-v1", "are continuous"),
+        ("train CartPole-v1 --preset tabular", "whole numbers"),
+        ("train CartPole-v1 --network.torso nature", "cannot take"),
+        ("train CartPole-v1 --policy best", "no known model"),
+        ("train CartPole-v1 --bonus.k 1", "bonus.k needs a table"),
+        ("train pong --preset linear", "cannot take"),
+        ("train pong --policy random", "for Gymnasium environments"),
+        ("train grid4x3 --policy greedy", "best, random or module:function"),
+        ("train grid4x3 --features mine", "module:function"),
+        ("train grid4x3 --network.dueling", "hidden layer"),
+        ("train pong --network.min-value 10", "network.min-value"),
+        ("train nowhere:make", "No module named 'nowhere'"),
+        ("solve pong", "discrete states"),
+        ("solve CartPole-v1", "no known model"),
         ("join 127.0.0.1:1", "there is no secret"),
         ("join http://head", "HOST:PORT"),
         ("status", "no run is live"),
@@ -111,6 +125,38 @@ def test_cuda_without_a_device_is_refused(refusal):
 def test_a_bad_file_gets_one_line(refusal, content, expected):
     Path("bad.toml").write_text(content)
     assert expected in refusal("train pong --config bad.toml")
+
+
+@pytest.mark.parametrize(
+    ("code", "flags", "expected"),
+    [
+        ("def make(:", "mine:make", "SyntaxError"),
+        ("def other(): pass", "mine:make", "mine has no function 'make'"),
+        ("def make(): pass", "mine:make", "should return a gymnasium.Env"),
+        (
+            "def make():\n 1 / 0",
+            "mine:make",
+            "ZeroDivisionError: division by zero (mine.py, line 2)",
+        ),
+        ("def f(s, a): return [float('nan')]", "grid4x3 --features mine:f", "not finite"),
+        ("def f(s): return 7", "grid4x3 --policy mine:f", "IndexError"),
+        (
+            "import torch\ndef make(shape, outputs): return torch.nn.Linear(4, 2)",
+            "CartPole-v1 --network.module mine:make",
+            "asked for 6 outputs",
+        ),
+    ],
+)
+def test_broken_code_fails_once_before_the_launch(refusal, monkeypatch, code, flags, expected):
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    Path("mine.py").write_text(code)
+    assert expected in refusal(f"train {flags}")
+
+
+def test_a_policy_is_refused_an_environment_that_it_does_not_fit(refusal, address):
+    Pipeline(small_settings(), Path("run"), address).stop()
+    assert "images and 3 actions" in refusal("eval run --env pong")
+    assert "grid worlds, tables and linear weights" in refusal("values run")
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(refusal):

@@ -17,6 +17,7 @@ from qfleet.actors.actor import Actor
 from qfleet.agent import load_policy
 from qfleet.agent.checkpoints import load_checkpoint
 from qfleet.agent.errors import QfleetError
+from qfleet.agent.spaces import Spaces
 from qfleet.agent.status import Status
 from qfleet.deploy.restarts import Strikes
 from qfleet.deploy.servers import own_redis_address
@@ -146,7 +147,7 @@ def test_a_segment_damaged_on_its_way_costs_only_itself(tmp_path, address, caplo
     pipeline = Pipeline(small_settings(), tmp_path, address).run_to(100)
     store = SegmentStore(pipeline.address)
     damaged = store.deliveries()[0]
-    store.refill(damaged.id, store.read(damaged.id)[:-1])
+    store.refill(damaged.id, store.read([damaged])[0][:-1])
     pipeline.run_to(600).stop()
     assert "damaged" in caplog.text
     assert pipeline.learner.ingest.steps == pipeline.actors[0]._pulse.steps_played - damaged.steps
@@ -157,7 +158,10 @@ def test_an_actor_sends_what_it_has_held_for_too_long(tmp_path, address):
     settings = small_settings({"env": "pong", "replay.segment-steps": 1000})
     pipeline = Pipeline(settings, tmp_path, address)
     pipeline.loop.tick()
-    actor, store = Actor(settings, 6, pipeline.address, "0", 1), SegmentStore(pipeline.address)
+    actor, store = (
+        Actor(settings, Spaces(6), pipeline.address, "0", 1),
+        SegmentStore(pipeline.address),
+    )
     actor.tick()
     assert store.progress().steps == 0
     time.sleep(1)

@@ -17,7 +17,15 @@ from qfleet.replay.segment import Ending, Segment
 from qfleet.replay.store import SegmentStore
 from qfleet.replay.transitions import to_transitions
 
-from .helpers import cut_into_segments, fetch_batch, fresh, new_ids, random_frames, small_settings
+from .helpers import (
+    CATCH,
+    cut_into_segments,
+    fetch_batch,
+    fresh,
+    new_ids,
+    random_frames,
+    small_settings,
+)
 
 GAMMA = 0.9
 ENDINGS = [Ending.TERMINAL, Ending.TIME_LIMIT, Ending.ABANDONED]
@@ -29,10 +37,10 @@ def store_and_index(store, segments, n_steps):
         store.push(segment)
     steps = 0
     for delivery in store.deliveries():
-        segment = Segment.decode(encoded := store.read(delivery.id))
+        segment = Segment.decode(encoded := store.read([delivery])[0], CATCH)
         rewards = segment.rewards[:, None]
         yield segment, to_transitions(segment, len(encoded), rewards, GAMMA, n_steps)
-        store.acknowledge(delivery, steps := steps + segment.new_steps)
+        store.acknowledge([delivery], steps := steps + segment.new_steps)
 
 
 def fetch_all(store, transitions):
@@ -114,9 +122,9 @@ def test_the_oldest_end_of_the_window_is_whole(address):
 def test_a_resent_segment_is_stored_and_counted_once(address):
     store, frames = SegmentStore(address), random_frames(11, np.random.default_rng(0))
     first, second = cut_into_segments(frames, [0] * 10, Ending.TERMINAL, 5, 1, new_ids())
-    for segment in first, first, second, first, second:
-        store.push(segment)
-    assert [store.read(it.id) for it in store.deliveries()] == [first.encode(), second.encode()]
+    for segments in [first], [first, second], [first], [second]:
+        store.push(*segments)
+    assert store.read(store.deliveries()) == [first.encode(), second.encode()]
     assert store.progress().steps == 10
 
 
@@ -134,4 +142,4 @@ def test_a_segment_of_a_later_format_is_refused(monkeypatch):
     frames = random_frames(2, np.random.default_rng(0))
     encoded = cut_into_segments(frames, [0], Ending.TERMINAL, 5, 1, new_ids())[0].encode()
     with pytest.raises(QfleetError, match="format version 99"):
-        Segment.decode(encoded)
+        Segment.decode(encoded, CATCH)

@@ -90,7 +90,8 @@ def test_after_a_kill_steps_and_counts_follow_the_log_and_no_updates_are_owed(tm
     resumed.stop()
 
 
-def test_curves_never_run_backwards_and_earlier_points_stay(tmp_path, address):
+def test_curves_never_run_backwards_and_earlier_points_stay(tmp_path, address, monkeypatch):
+    monkeypatch.setattr("qfleet.learner.charts.LEAST_STEPS_OF_A_POINT", 1)
     settings = small_settings()
     killed = Pipeline(settings, tmp_path, address).run_to(1500).kill()
     [log] = killed.folder.replay.iterdir()

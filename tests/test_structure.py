@@ -1,12 +1,13 @@
 import ast
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from qfleet.agent.config import FIXED_FOR_A_RUN, to_settings, to_values
 from qfleet.agent.presets import PRESETS
-from qfleet.agent.settings import all_fields
+from qfleet.agent.settings import PresetName, all_fields
 
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
@@ -16,7 +17,8 @@ MAY_IMPORT = {
     "learner": {"agent", "replay"},
     "actors": {"agent", "replay", "envs"},
     "deploy": {"agent", "replay", "envs", "learner", "actors", "ray"},
-    "cli": {"agent", "replay", "envs", "learner", "actors", "deploy"},
+    "experiments": {"agent", "replay", "envs", "learner", "actors", "deploy"},
+    "cli": {"agent", "replay", "envs", "learner", "actors", "deploy", "experiments"},
 }
 CONTROLLED = {*MAY_IMPORT, "ray", "redis", "pickle", "cloudpickle"}
 
@@ -36,25 +38,35 @@ def test_imports_run_one_way(folder):
     assert imported & CONTROLLED <= MAY_IMPORT[folder]
 
 
-def test_the_settings_reference_is_complete_and_current():
-    def shown(value):
-        return "-" if value is None else str(value).lower()
+def shown(value):
+    return "-" if value is None else str(value).lower()
 
+
+def test_the_settings_reference_is_complete_and_current():
     rows = re.findall(
-        r"^\| `([a-z.-]+)`( †)? \| (\S+) \| (\S*) ?\| (.*) \|$",
+        r"^\| `([a-z.-]+)`( †)? \| (\S+) \| (.*) \|$",
         (ROOT / "docs" / "settings.md").read_text(),
         re.MULTILINE,
     )
-    quick, fleet = (
-        to_values(to_settings(PRESETS[name] | {"env": "-", "preset": name})) for name in PRESETS
-    )
+    defaults = to_values(to_settings({"env": "-"}))
     assert rows == [
-        (
-            key,
-            " †" * (key in FIXED_FOR_A_RUN),
-            shown(quick[key]),
-            shown(fleet[key]) * (fleet[key] != quick[key]),
-            field.metadata["description"],
-        )
+        (key, " †" * (key in FIXED_FOR_A_RUN), shown(defaults[key]), field.metadata["description"])
         for key, field in all_fields()
     ]
+
+
+def test_the_presets_page_gives_every_presets_values():
+    documented, names = {"quick": {}}, []
+    for line in (ROOT / "docs" / "presets.md").read_text().splitlines():
+        key, *cells = (cell.strip(" `") for cell in line.strip("|").split("|"))
+        if key == "Setting":
+            names = cells
+        elif key in dict(all_fields()):
+            for name, cell in zip(names, cells, strict=True):
+                documented.setdefault(name, {}).update({key: cell} if cell else {})
+    defaults = to_values(to_settings({}))
+    assert set(get_args(PresetName)) == set(PRESETS)
+    assert documented == {
+        name: {key: shown(value) for key, value in values.items() if value != defaults[key]}
+        for name, values in PRESETS.items()
+    }

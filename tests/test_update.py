@@ -5,14 +5,16 @@ import torch
 from qfleet.agent.networks import QNetwork
 from qfleet.agent.schedules import random_shifts
 from qfleet.agent.settings import BonusSettings, LearnerSettings
+from qfleet.agent.spaces import Spaces
 from qfleet.learner.bonus import BonusScorer, head_rewards
 from qfleet.learner.counts import CTS, exploration_bonus, pseudo_count, to_symbols
 from qfleet.learner.dqn import DQN, Diverged
-from qfleet.learner.loss import taken, td_targets, weighted_huber
+from qfleet.learner.loss import best_actions, huber, taken, td_targets, weighted_mean
 from qfleet.learner.soap import SOAP
 from qfleet.replay.segment import Ending
 
 from .helpers import (
+    CATCH,
     DEVICES,
     assert_same_arrays,
     cut_into_segments,
@@ -29,21 +31,22 @@ def test_targets_of_a_worked_example():
     target = torch.tensor([[[10.0, 20, 30], [1, 2, 3]]])
     returns, discount = torch.tensor([[1.0, 0.25]]), torch.tensor([0.5])
     # Score follows action 0. Novelty follows action 1, the best for both heads summed.
-    assert td_targets(returns, discount, online, target).tolist() == [[6, 1.25]]
-    assert td_targets(returns, discount, target, target).tolist() == [[16, 1.75]]
-    assert td_targets(returns, 0 * discount, online, target).tolist() == [[1, 0.25]]
+    double, plain = (taken(target, best_actions(chooser)) for chooser in (online, target))
+    assert td_targets(returns, discount, double).tolist() == [[6, 1.25]]
+    assert td_targets(returns, discount, plain).tolist() == [[16, 1.75]]
+    assert td_targets(returns, 0 * discount, double).tolist() == [[1, 0.25]]
 
 
 def test_loss_of_a_worked_example():
-    q = taken(torch.tensor([[[9.0, 0.5], [9, 2]], [[3, 9], [0, 9]]]), torch.tensor([1, 0]))
-    loss = weighted_huber(-q, torch.tensor([1, 0.5]), torch.tensor([1, 0.1]))
+    q = taken(torch.tensor([[[9.0, 0.5], [9, 2]], [[3, 9], [0, 9]]]), torch.tensor([[1], [0]]))
+    loss = weighted_mean(huber(-q), torch.tensor([1, 0.5]), torch.tensor([1, 0.1]))
     assert loss.item() == pytest.approx((0.125 + 0.1 * 1.5 + 0.5 * 2.5) / 2)
 
 
 @pytest.mark.parametrize("double", [True, False])
 def test_the_double_setting_picks_who_chooses(double):
     settings = small_settings({"learner.double": double, "bonus.beta": 0, "network.dueling": False})
-    dqn = DQN(settings, 3, torch.device("cpu"))
+    dqn = DQN(settings, CATCH, torch.device("cpu"))
     with torch.no_grad():
         for network, values in (dqn.online, [1.0, 0, 0]), (dqn.target, [2.0, 5, 0]):
             network.output.weight.zero_()
@@ -62,7 +65,7 @@ def test_the_double_setting_picks_who_chooses(double):
     ],
 )
 def test_updates_fit_a_batch_and_leave_the_target_alone(changes, device):
-    dqn = DQN(small_settings(changes), 3, torch.device(device))
+    dqn = DQN(small_settings(changes), CATCH, torch.device(device))
     target = dqn.target.get_state()
     losses = [update(dqn, random_batch(device=device)).loss for _ in range(60)]
     assert losses[-1] < losses[0] / 2
@@ -74,7 +77,7 @@ def test_updates_fit_a_batch_and_leave_the_target_alone(changes, device):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("optimizer", ["adam", "soap"])
 def test_after_a_loss_that_is_not_finite_nothing_leaves_the_device(device, optimizer):
-    dqn = DQN(small_settings({"learner.optimizer": optimizer}), 3, torch.device(device))
+    dqn = DQN(small_settings({"learner.optimizer": optimizer}), CATCH, torch.device(device))
     batch = random_batch(device=device)
     batch.returns[0, 0] = np.nan
     with pytest.raises(Diverged):
@@ -84,7 +87,7 @@ def test_after_a_loss_that_is_not_finite_nothing_leaves_the_device(device, optim
 
 
 def test_the_policy_is_a_running_average_of_the_online_network():
-    dqn = DQN(small_settings({"learner.average-updates": 2}), 3, torch.device("cpu"))
+    dqn = DQN(small_settings({"learner.average-updates": 2}), CATCH, torch.device("cpu"))
     update(dqn, random_batch())
     assert_same_arrays(dqn.weights().arrays(), dqn.online.get_state())
     for _ in range(30):
@@ -100,22 +103,22 @@ def test_the_policy_is_a_running_average_of_the_online_network():
 @pytest.mark.parametrize("torso", ["small", "nature"])
 def test_the_network_sees_every_corner_of_the_frame(torso):
     inputs = torch.randn(8, 4, 84, 84, requires_grad=True)
-    QNetwork(small_settings({"network.torso": torso}), 3)(inputs).sum().backward()
+    QNetwork(small_settings({"network.torso": torso}), CATCH)(inputs).sum().backward()
     assert inputs.grad.abs().sum(dim=(0, 1)).all()
 
 
 def test_the_nature_network_has_the_papers_size():
     plain = {"network.dueling": False, "network.normalize": False, "bonus.beta": 0}
-    network = QNetwork(small_settings(plain | {"network.torso": "nature"}), 4)
+    network = QNetwork(small_settings(plain | {"network.torso": "nature"}), Spaces(4))
     assert sum(parameter.numel() for parameter in network.parameters()) == 1_686_180
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("torso", ["small", "nature"])
 def test_inputs_are_centred_scaled_and_shifted(torso, device):
-    network = QNetwork(small_settings({"network.torso": torso}), 3).to(device)
+    network = QNetwork(small_settings({"network.torso": torso}), CATCH).to(device)
     observations = random_batch(4, device=device).observations
-    network.fit_mean_frame(observations)
+    network.fit_inputs(observations)
     pixels = observations.cpu().numpy()
     centred = (pixels - pixels[:, -1].mean(axis=0)) / 32
     np.testing.assert_allclose(network.inputs(observations).cpu(), centred, atol=1e-5)
@@ -158,7 +161,7 @@ def test_each_frame_is_counted_once_and_a_step_gets_the_bonus_of_the_frame_it_le
     frames = np.zeros((25, 84, 84), np.uint8)
     frames[np.arange(25), 2 * np.random.default_rng(0).integers(3, size=25), :2] = 255
     expected = exploration_bonus(pseudo_count(*CTS().update(to_symbols(frames[1:]))), 0.05)
-    scorer, step = BonusScorer(BonusSettings()), 0
+    scorer, step = BonusScorer(BonusSettings(), CATCH), 0
     for segment in cut_into_segments(frames, [0] * 24, ending, 8, 3, new_ids()):
         bonuses = scorer.bonuses(segment, scorer.count(segment))
         first, step = step - segment.carried_steps, step + segment.new_steps
@@ -168,7 +171,7 @@ def test_each_frame_is_counted_once_and_a_step_gets_the_bonus_of_the_frame_it_le
 
 def test_the_bonus_has_its_own_head_or_is_added_before_clipping():
     rewards, bonuses = np.array([5.0, 0, -1]), np.full(3, 0.25)
-    separate = head_rewards(rewards, bonuses, BonusSettings())
+    separate = head_rewards(rewards, bonuses, small_settings())
     assert separate.tolist() == [[1, 0.25], [0, 0.25], [-1, 0.25]]
-    shared = head_rewards(rewards, bonuses, BonusSettings(head="shared"))
+    shared = head_rewards(rewards, bonuses, small_settings({"bonus.head": "shared"}))
     assert shared.tolist() == [[1], [0.25], [-0.75]]

@@ -1,0 +1,44 @@
+"""The values that actors choose by."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from ..agent.arrays import Array
+from ..agent.networks import uses_bfloat16
+from ..agent.policy import Policy
+from ..agent.settings import Settings
+from ..agent.spaces import Spaces
+from .lean_policy import LeanPolicy
+
+
+class ActingPolicy(Protocol):
+    def load_weights(self, encoded: bytes) -> None: ...
+
+    def head_values(self, observations: Array) -> Array:
+        """Every head's values, as (batch, head, action)."""
+
+
+def make_acting_policy(
+    settings: Settings, spaces: Spaces, rng: np.random.Generator
+) -> ActingPolicy:
+    network = settings.network
+    if network.is_convolutional and network.atoms == 1 and not network.noisy:
+        return LeanPolicy(settings, spaces, uses_bfloat16(settings, torch.device("cpu")))
+    return ExploringPolicy(settings, spaces, rng)
+
+
+class ExploringPolicy(Policy):
+    """Any network, with fresh noise in its noisy layers and with the exploration function."""
+
+    def __init__(self, settings: Settings, spaces: Spaces, rng: np.random.Generator) -> None:
+        super().__init__(settings, spaces)
+        self._rng = rng
+
+    @torch.no_grad()
+    def head_values(self, observations: Array) -> Array:
+        network = self.network
+        network.resample_noise(self._rng)
+        inputs = network.inputs(torch.from_numpy(observations))
+        return network.optimistic(network(inputs), inputs).numpy()

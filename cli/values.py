@@ -1,0 +1,132 @@
+"""`qfleet values` and `solve`: what a run has learned, and the exact answer."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.table import Table
+from rich.text import Text
+
+from ..agent.errors import QfleetError
+from ..agent.run_folder import RunFolder
+from .arguments import Commands, add_trust_flag
+from .display import console
+
+if TYPE_CHECKING:
+    from ..agent.arrays import Array
+    from ..envs.pictures import Layout
+
+
+def add_commands(commands: Commands) -> None:
+    learned = commands.add_parser(
+        "values", help="show the values or weights that a run has learned"
+    )
+    learned.add_argument("run", type=Path, metavar="DIR", help="the run folder")
+    exact = commands.add_parser("solve", help="find the exact values, by value iteration")
+    source = exact.add_mutually_exclusive_group(required=True)
+    source.add_argument("env", nargs="?", metavar="ENV", help="one with a known model, as grid4x3")
+    source.add_argument(
+        "--run", type=Path, metavar="DIR", help="estimate the model from this run's replay"
+    )
+    exact.add_argument("--gamma", metavar="G", help="the discount [as in training]")
+    for parser, command in (learned, values), (exact, solve):
+        parser.add_argument("--json", action="store_true", help="print JSON")
+        add_trust_flag(parser)
+        parser.set_defaults(command=command)
+
+
+def values(options: argparse.Namespace) -> int:
+    if not show_learned(options.run, options.json):
+        raise QfleetError("values are shown for grid worlds, tables and linear weights only")
+    return 0
+
+
+def solve(options: argparse.Namespace) -> int:
+    from ..agent.checkpoints import saved_spaces
+    from ..deploy.recipe import settle
+    from ..envs.models import known_model, value_iteration
+    from ..envs.pictures import layout_of
+    from ..envs.registry import is_gymnasium, make_env
+    from ..experiments.exact import estimated_model
+
+    folder = RunFolder(options.run) if options.run else None
+    given = {key: getattr(options, key) for key in ("env", "gamma") if getattr(options, key)}
+    settings = settle(given, folder.read_settings() if folder else None)
+    if not is_gymnasium(settings.env):
+        raise QfleetError(f"value iteration needs discrete states, and {settings.env} has images")
+    env = make_env(settings.env)
+    model = estimated_model(folder, saved_spaces(folder)) if folder else known_model(env)
+    _show_states(value_iteration(model, settings.gamma), layout_of(env), options.json)
+    return 0
+
+
+def show_learned(run: Path, as_json: bool = False, only_if_brief: bool = False) -> bool:
+    """False if the run has learned nothing that can be shown."""
+    import numpy as np
+
+    from ..envs.pictures import layout_of, learned_q
+    from ..envs.registry import is_gymnasium, make_adapter
+
+    settings = RunFolder(run).read_settings()
+    if not is_gymnasium(settings.env):
+        return False
+    adapter = make_adapter(settings)
+    layout, spaces = layout_of(adapter.env), adapter.spaces
+    has_weights = settings.network.is_linear and spaces.kind != "discrete"
+    if not (layout or has_weights or (spaces.kind == "discrete" and not only_if_brief)):
+        return False
+    from ..agent.policy import load_policy
+
+    policy = load_policy(run)
+    policy.check_spaces(spaces)
+    if layout:
+        _show_states(learned_q(adapter, layout, policy.q_values), layout, as_json)
+    elif has_weights:
+        weights = policy.network.output.state_dict()
+        _show_weights({name: tensor.numpy() for name, tensor in weights.items()}, as_json)
+    else:
+        q = policy.q_values(np.arange(spaces.size))
+        if settings.network.is_table:
+            q[policy.network.visits.sum(dim=1).numpy() == 0] = -np.inf
+        _show_states(q, None, as_json)
+    return True
+
+
+def _show_weights(weights: "dict[str, Array]", as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({name: array.tolist() for name, array in weights.items()}))
+    else:
+        for name, array in weights.items():
+            console.print(f"{name}: {array.astype(float).round(3).squeeze()}")
+
+
+def _show_states(q: "Array", layout: "Layout | None", as_json: bool) -> None:
+    """`q` has a row for each state, and -inf where nothing is known."""
+    import numpy as np
+
+    from ..envs.pictures import picture_of
+
+    is_known = np.isfinite(q).any(axis=1) & (layout is None or np.ravel(layout.labels) == "")
+    states = np.flatnonzero(is_known)
+    columns = {
+        "states": states,
+        "values": q[states].max(axis=1),
+        "actions": q[states].argmax(axis=1),
+    }
+    if as_json:
+        print(json.dumps({name: column.tolist() for name, column in columns.items()}))
+    elif layout:
+        table = Table.grid()
+        for row in picture_of(layout, q):
+            table.add_row(
+                *(
+                    Text(f"{text:>7} {arrow:1} ", f"black on rgb{colour}".replace(", ", ","))
+                    for text, arrow, colour in row
+                )
+            )
+        console.print(table, width=10_000)
+    else:
+        console.print("  state     value  action")
+        for state, value, action in zip(*columns.values(), strict=True):
+            console.print(f"{state:7}{value:10.3f}{action:8}")

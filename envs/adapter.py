@@ -1,0 +1,80 @@
+"""Any Gymnasium environment, as one that speaks in a policy's observations and actions."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import gymnasium
+import numpy as np
+
+from ..agent.arrays import Array
+from ..agent.errors import QfleetError
+from ..agent.settings import Settings
+from ..agent.spaces import Spaces
+from ..agent.user_code import load_function
+from .encodings import action_list, encoding_of, feature_encoding
+from .models import known_model, value_iteration
+
+Env: TypeAlias = gymnasium.Env[Any, Any]
+
+
+class Adapter:
+    """Has Gymnasium's `reset` and `step`.
+
+    Under a fixed policy there is one action: to follow it. The Q-value of that action is the
+    policy's V(s), so Q-learning is then TD(0).
+    """
+
+    def __init__(self, env: Env, settings: Settings) -> None:
+        self.env = env
+        self._fixed_policy = _fixed_policy(env, settings)
+        self._actions = [None] if self._fixed_policy else action_list(env.action_space)
+        if features := _features(env, settings):
+            encoding = feature_encoding(features, env.reset(seed=0)[0], len(self._actions))
+        else:
+            encoding = encoding_of(env.observation_space, for_table=settings.network.is_table)
+        self.to_frame = encoding.to_frame
+        self.spaces = Spaces(len(self._actions), encoding.kind, encoding.size)
+        self._stack = np.zeros(
+            (self.spaces.stack_frames, *self.spaces.frame_shape), self.spaces.frame_dtype
+        )
+        self._own_observation: Any = None
+
+    def reset(self, seed: int | None = None) -> tuple[Array, dict[str, Any]]:
+        if seed is not None:
+            self.env.action_space.seed(seed + 1)  # Not the stream that the environment draws from.
+        observation, info = self.env.reset(seed=seed)
+        self._stack = np.zeros_like(self._stack)
+        return self._see(observation), info
+
+    def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        policy = self._fixed_policy
+        chosen = policy(self._own_observation) if policy else self._actions[action]
+        observation, reward, terminated, truncated, info = self.env.step(chosen)
+        if not math.isfinite(reward):
+            raise QfleetError(f"the environment gave a reward of {reward}")
+        return self._see(observation), float(reward), bool(terminated), bool(truncated), info
+
+    def _see(self, observation: Any) -> Array:
+        self._own_observation = observation
+        frame = np.asarray(self.to_frame(observation), self._stack.dtype)
+        if not np.isfinite(frame).all():
+            raise QfleetError("the environment gave an observation that is not finite")
+        self._stack = np.concatenate([self._stack[1:], frame[None]])
+        return self._stack if len(self._stack) > 1 else self._stack.reshape(frame.shape)
+
+
+def _features(env: Env, settings: Settings) -> Callable[[Any, int], Any] | None:
+    if settings.features:
+        return load_function(settings.features)
+    own: Callable[[Any, int], Any] | None = env.metadata.get("features")
+    return own if settings.network.torso == "linear" else None
+
+
+def _fixed_policy(env: Env, settings: Settings) -> Callable[[Any], Any] | None:
+    if settings.policy == "best":
+        best_actions = value_iteration(known_model(env), settings.gamma).argmax(axis=1)
+        return lambda state: int(best_actions[state])
+    if settings.policy == "random":
+        return lambda _: env.action_space.sample()
+    return load_function(settings.policy) if settings.policy else None

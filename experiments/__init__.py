@@ -1,0 +1,1 @@
+"""What is done with runs: exact solutions to compare them with."""

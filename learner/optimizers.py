@@ -1,0 +1,49 @@
+"""The optimisers. Each reads its learning rate from a tensor, which a captured graph can too."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from ..agent.settings import LearnerSettings
+from .soap import SOAP
+
+RMSPROP_DECAY = 0.95
+
+
+def make_optimizer(
+    parameters: Iterable[Tensor], settings: LearnerSettings, device: torch.device
+) -> torch.optim.Optimizer:
+    rate, epsilon = torch.zeros((), device=device), settings.optimizer_epsilon
+    match settings.optimizer:
+        case "sgd":
+            return torch.optim.SGD(parameters, rate)
+        case "soap":
+            return SOAP(parameters, rate)
+        case "rmsprop":
+            # The paper's 0.01 is for a loss that is summed over the batch, and ours is the mean.
+            return CentredRMSProp(parameters, rate, epsilon or 0.01 / settings.batch_size**2)
+        case "adam":
+            epsilon, is_cuda = epsilon or 0.0025 / settings.batch_size, device.type == "cuda"
+            return torch.optim.Adam(parameters, rate, eps=epsilon, fused=True, capturable=is_cuda)
+
+
+class CentredRMSProp(torch.optim.Optimizer):
+    """As in Mnih et al. 2015, with epsilon under the root. PyTorch's has it outside."""
+
+    def __init__(self, parameters: Iterable[Tensor], lr: Tensor, epsilon: float) -> None:
+        super().__init__(parameters, {"lr": lr, "epsilon": epsilon})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        [group] = self.param_groups
+        for parameter in group["params"]:
+            if (gradient := parameter.grad) is None:
+                continue
+            if not (state := self.state[parameter]):
+                state.update(mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
+            mean = state["mean"].lerp_(gradient, 1 - RMSPROP_DECAY)
+            square = state["square"].lerp_(gradient.square(), 1 - RMSPROP_DECAY)
+            variance = square.addcmul(mean, mean, value=-1).clamp_(min=0)
+            direction = variance.add_(group["epsilon"]).rsqrt_().mul_(gradient)
+            parameter.addcmul_(direction, group["lr"], value=-1)

@@ -1,0 +1,253 @@
+"""Any Gymnasium environment, and users' own environments, networks and policies."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces as gym_spaces
+from pydantic import TypeAdapter
+
+from qfleet.actors import rollout
+from qfleet.agent import load_policy, user_code
+from qfleet.agent.batch import Draw
+from qfleet.agent.errors import QfleetError
+from qfleet.agent.spaces import Spaces
+from qfleet.cli.main import main
+from qfleet.deploy.job import Network
+from qfleet.deploy.launch import plan_launch
+from qfleet.envs import registry
+from qfleet.replay.control import Seat
+from qfleet.replay.store import SegmentStore
+
+from .helpers import Pipeline, fetch_batch, new_ids, preset_settings
+
+BINARY = gym_spaces.Discrete(2)
+GUIDE = (Path(__file__).parents[1] / "docs" / "environments.md").read_text()
+
+
+class Noise(gymnasium.Env):
+    """Random observations, and a reward of 5. Games end, by turns, in each of the two ways."""
+
+    def __init__(self, observation_space, action_space=BINARY):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.steps = 0
+
+    def reset(self, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.steps += 1
+        return self.observation_space.sample(), 5, self.steps % 14 == 7, self.steps % 14 == 0, {}
+
+
+@pytest.fixture
+def noise(monkeypatch):
+    def settings_for(*spaces, changes=None):
+        monkeypatch.setitem(registry._OUR_ENVS, "grid4x3", lambda: Noise(*spaces))
+        return preset_settings("grid4x3", changes)
+
+    return settings_for
+
+
+def write_the_guides_files():
+    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", GUIDE, re.DOTALL):
+        Path(name).write_text(code)
+
+
+@pytest.mark.parametrize(
+    ("space", "preset", "kind", "size"),
+    [
+        (gym_spaces.Discrete(5, start=-2), "tabular", "discrete", 5),
+        (gym_spaces.Tuple([BINARY, gym_spaces.MultiDiscrete([3, 4])]), "tabular", "discrete", 24),
+        (gym_spaces.Box(-1, 1, (3,), np.float64), "mlp", "vector", 3),
+        (gym_spaces.Box(-1, 1, ()), "mlp", "vector", 1),
+        (gym_spaces.Box(0, 1, (10, 10, 4), bool), "mlp", "vector", 400),
+        (gym_spaces.Dict(a=BINARY, b=gym_spaces.Box(0, 1, (2,))), "mlp", "vector", 4),
+        (gym_spaces.Box(0, 255, (96, 64, 3), np.uint8), "pixels", "image", 0),
+        (gym_spaces.Box(0, 1, (1, 40, 40)), "pixels", "image", 0),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+@pytest.mark.parametrize("resident_bytes", [0, 10**7])
+def test_the_learner_gets_what_the_actor_saw(
+    noise, tmp_path, address, space, preset, kind, size, resident_bytes
+):
+    changes = {
+        "games": 1,
+        "n-steps": 1,
+        "replay.segment-steps": 5,
+        "replay.resident-bytes": resident_bytes,
+    }
+    settings = noise(space, changes=changes)
+    player, seen, segments = rollout.Rollout(settings, Seat(0, 1), 0, new_ids()), [], []
+    for _ in range(28):
+        seen.append(player._games.observations[0].copy())
+        segments += player.step(None, 0)
+    pipeline = Pipeline(settings, tmp_path, address, actors=0)
+    for segment in segments:
+        SegmentStore(pipeline.address).push(segment)
+    learner = pipeline.stop().learner
+    draw = Draw(None, learner.ingest.index._transitions[:28], np.ones(28))
+    batch = learner._trainer._loader.load(draw, np.zeros((28, 2), int))
+
+    assert (settings.preset, learner.dqn.spaces) == (preset, Spaces(2, kind, size))
+    np.testing.assert_array_equal(batch.observations, seen)
+    goes_on = np.flatnonzero(np.arange(1, 29) % 7)
+    np.testing.assert_array_equal(batch.next_observations[goes_on], np.array(seen)[goes_on + 1])
+    assert np.flatnonzero(batch.discounts == 0).tolist() == [6, 20]
+    assert batch.returns[:, 0].tolist() == [5] * 28
+    assert len(np.unique(seen, axis=0)) > 2
+
+
+def test_a_time_limit_keeps_the_true_last_observation():
+    limited, unlimited = (
+        registry.make_games(
+            preset_settings("CartPole-v1", {"episode-steps": steps}), [np.random.SeedSequence(0)]
+        )
+        for steps in (3, 1000)
+    )
+    for _ in range(3):
+        last, true = limited.step(np.array([0])), unlimited.step(np.array([0]))
+    assert last.truncated[0] and not true.truncated[0]
+    np.testing.assert_array_equal(last.frames, true.frames)
+    assert (limited.observations != last.frames).all()
+
+
+def test_an_episode_without_end_is_cut():
+    env, steps = registry.make_env("CliffWalking-v1"), 1
+    env.reset(seed=0)
+    while not env.step(0)[3]:
+        steps += 1
+    assert steps == 27_000
+
+
+@pytest.mark.parametrize(
+    ("space", "count"),
+    [
+        (gym_spaces.Discrete(300, start=5), 300),
+        (gym_spaces.MultiDiscrete([2, 3]), 6),
+        (gym_spaces.MultiBinary(3), 8),
+    ],
+)
+def test_every_action_is_played_and_stored(noise, tmp_path, address, space, count):
+    pipeline = Pipeline(noise(BINARY, space, changes={"replay.min-steps": 9000}), tmp_path, address)
+    learner = pipeline.run_to(15 * count).stop().learner
+    draw = learner.ingest.index.draw(9000, np.random.default_rng(0))
+    actions = fetch_batch(SegmentStore(pipeline.address), draw, learner.dqn.spaces).actions
+    assert set(actions) == set(range(count))
+
+
+@pytest.mark.parametrize(
+    ("space", "cause"),
+    [
+        (gym_spaces.Text(5), "only numbers"),
+        (gym_spaces.Dict(a=gym_spaces.Sequence(BINARY)), "only numbers"),
+        (gym_spaces.Box(0, 255, (4, 84, 84), np.uint8), "unstacked"),
+        (gym_spaces.Discrete(10**9), "more than 1,048,576 states"),
+    ],
+)
+def test_an_unsupported_observation_is_named(noise, space, cause):
+    with pytest.raises(QfleetError, match=cause):
+        registry.find_spaces(noise(space))
+
+
+def test_rewards_are_clipped_in_atari_presets_only(noise):
+    for preset in (
+        "quick",
+        "fleet",
+        "nature",
+        "apex",
+        "rainbow",
+        "mlp",
+        "tabular",
+        "linear",
+        "pixels",
+    ):
+        is_for_atari = preset in ("quick", "fleet", "nature", "apex", "rainbow")
+        assert noise(BINARY, changes={"preset": preset}).clip_rewards == is_for_atari
+
+
+def test_the_guides_environment_network_features_and_policy_work(qfleet, address):
+    write_the_guides_files()
+    light = {"replay.min-steps": 200, "learner.batch-size": 32, "replay.ratio": 4}
+    for run, changes in {
+        "network": {
+            "network.module": "my_network:make",
+            "learner.target-sync-updates": 5,
+            "gamma": 0.8,
+        },
+        "features": {"features": "my_world:features"},
+        "policy": {"policy": "my_world:always_right", "gamma": 1, "learner.decay-visits": 0},
+    }.items():
+        Pipeline(preset_settings("my_world.py:make", light | changes), Path(run), address).run_to(
+            2000
+        ).stop()
+    for run in "network", "features":
+        adapter, policy = registry.make_adapter(load_policy(run).settings), load_policy(run)
+        assert policy.act([adapter.to_frame(state) for state in range(5, 9)]).tolist() == [1] * 4
+    # The last step pays 1, and each of the others -0.01.
+    expected = 1 - 0.01 * np.arange(8, -1, -1)
+    np.testing.assert_allclose(load_policy("policy").q_values(range(9))[:, 0], expected, atol=0.02)
+
+
+def test_stored_code_is_imported_only_when_it_is_named_again(qfleet, address, capsys, monkeypatch):
+    write_the_guides_files()
+    settings = preset_settings("my_world:make", {"network.module": "my_network:make"})
+    Pipeline(settings, Path("run"), address).stop()
+    monkeypatch.setattr(user_code, "_trusted", set())
+    del sys.modules["my_world"], sys.modules["my_network"]
+
+    for line in "eval run", "values run", "solve --run run", "train --run run":
+        assert main(line.split()) == 1
+        assert "--trust" in capsys.readouterr().err
+    with pytest.raises(QfleetError, match="trust="):
+        load_policy("run")
+    assert not {"my_world", "my_network"} & sys.modules.keys()
+    line = "eval run --json --episodes 1 --env my_world:make --trust my_network.py:make"
+    assert main(line.split()) == 0
+    assert len(json.loads(capsys.readouterr().out)["scores"]) == 1
+
+
+def test_a_network_with_batch_statistics_plays_with_them(qfleet, address):
+    Path("normed.py").write_text(
+        "from torch import nn\n"
+        "def make(shape, outputs):\n"
+        "    frozen = nn.Linear(*shape, 8).requires_grad_(False)\n"
+        "    return nn.Sequential(frozen, nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, outputs))\n"
+    )
+    settings = preset_settings(
+        "CartPole-v1", {"network.module": "normed:make", "replay.min-steps": 100}
+    )
+    online = Pipeline(settings, Path("run"), address).run_to(400).stop().learner.dqn.online
+    policy, observation = load_policy("run"), np.ones((1, 4))
+    assert policy.network.output[1].running_mean.equal(online.output[1].running_mean)
+    np.testing.assert_array_equal(policy.q_values(observation), policy.q_values(observation))
+
+
+def test_code_travels_with_the_modules_that_it_imports(qfleet):
+    Path("worlds/parts").mkdir(parents=True)
+    Path("worlds/__init__.py").write_text("from .parts.rows import ROWS")
+    Path("worlds/parts/rows.py").write_text("ROWS = ['..+']  # é", "utf-8-sig", newline="\r\n")
+    Path("tiny.py").write_text(
+        "from worlds import ROWS\nfrom qfleet.envs.grid import GridWorld\n"
+        "import gymnasium\ngymnasium.register('Tiny-v0', lambda: GridWorld(ROWS))"
+    )
+    code = plan_launch({"env": "tiny:Tiny-v0"}, Path("run"), Network()).code
+    del gymnasium.registry["Tiny-v0"]
+    Path("worlds").rename("gone")
+    Path("tiny.py").unlink()
+    elsewhere = """
+import sys, pydantic
+from qfleet.agent.user_code import UserCode
+from qfleet.envs.registry import make_env
+pydantic.TypeAdapter(UserCode).validate_json(sys.stdin.read()).install()
+assert make_env("tiny:Tiny-v0").observation_space.n == 3
+"""
+    sent = TypeAdapter(user_code.UserCode).dump_json(code)
+    subprocess.run([sys.executable, "-P", "-c", elsewhere], input=sent, check=True)
