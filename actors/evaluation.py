@@ -8,7 +8,7 @@ from ..agent.policy import Policy
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
 from ..envs.games import Games
-from ..envs.pictures import layout_of, learned_q, picture_of, to_png
+from ..envs.pictures import layout_of, observations_of, picture_of, to_png
 from ..envs.registry import is_gymnasium, make_adapter, make_games
 from ..replay.connection import Address
 from ..replay.control import Control, Evaluation
@@ -100,7 +100,8 @@ class Evaluator:
     def _picture(self) -> bytes | None:
         if not (self._adapter and (layout := layout_of(self._adapter.env))):
             return None
-        return to_png(picture_of(layout, learned_q(self._adapter, layout, self._policy.q_values)))
+        q = self._policy.q_values(observations_of(self._adapter, layout))
+        return to_png(picture_of(layout, q))
 
     def _start_match_if_due(self) -> tuple[Match, Weights] | None:
         steps = self._store.progress().steps

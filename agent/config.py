@@ -136,7 +136,9 @@ def _check_method(settings: Settings) -> None:
             "learner.decay-visits needs a table: set it to 0, or choose another preset"
         )
     if settings.features and network.is_table:
-        raise QfleetError("a table takes no features: choose the linear preset")
+        raise QfleetError(
+            "a table takes no features: choose the linear preset, with --policy for TD(0)"
+        )
     if policy is not None and policy not in ("best", "random") and ":" not in policy:
         raise QfleetError(f"policy = {policy!r}: should be best, random or module:function")
 

@@ -122,4 +122,6 @@ def _users_network(name: str, spaces: Spaces, outputs: int) -> nn.Module:
         raise QfleetError(
             f"{name} was asked for {outputs} outputs, and gave a batch of 2 the shape {shape}"
         )
+    if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
+        raise QfleetError(f"{name} has state that is not finite; give a mask persistent=False")
     return network.train()

@@ -90,7 +90,9 @@ class QNetwork(nn.Module):
         if self.spaces.kind == "discrete":
             return observations
         if self.spaces.kind != "image":
-            return (observations - self.mean_frame) * self.frame_scale
+            scaled = (observations - self.mean_frame) * self.frame_scale
+            # A number that hardly moved in the warm-up may later move a million times as far.
+            return scaled.asinh() if self._settings.normalize else scaled
         pixels = observations.reshape(len(observations), STACK_FRAMES, FRAME_BYTES)
         offsets = None if shifts is None else shifts[:, 0] * FRAME_SHAPE[1] + shifts[:, 1]
         if pixels.is_cpu and not torch.compiler.is_compiling():

@@ -28,7 +28,6 @@ _SMALL_TASK: Preset = {
     "games": 8,
     "refresh-steps": 256,
     "learner.threads": 1,
-    "replay.capacity": 1_000_000,
     "replay.min-steps": 1_000,
     "replay.segment-steps": 32,
     "eval.every-steps": 20_000,
@@ -60,6 +59,7 @@ _TABULAR: Preset = {
 _NATURE: Preset = {
     **_PLAIN,
     "steps": 50_000_000,
+    "refresh-steps": 400,
     "epsilon.end": 0.1,
     "epsilon.anneal-steps": 1_000_000,
     "network.torso": "nature",
@@ -68,6 +68,7 @@ _NATURE: Preset = {
     "learner.optimizer": "rmsprop",
     "learner.learning-rate": 2.5e-4,
     "learner.target-sync-updates": 2_500,
+    "learner.publish-updates": 50,
     "replay.capacity": 1_000_000,
     "replay.min-steps": 50_000,
     "replay.ratio": 8.0,

@@ -4,9 +4,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from .config import read_toml, to_settings, to_toml
+from .config import Values, read_toml, to_settings, to_toml
 from .errors import QfleetError
 from .settings import Settings
+from .user_code import check_trusted, names_in
 
 FORMAT_VERSION = 1
 _FORMAT_KEY = "format-version"
@@ -67,11 +68,14 @@ class RunFolder:
         write_atomically(self.config, text.encode())
 
 
-def read_config_file(path: Path) -> dict[str, object]:
-    """A user's settings file, which may be the `config.toml` of an earlier run."""
-    values = read_toml(path)
-    check_format(values.pop(_FORMAT_KEY, FORMAT_VERSION), path)
-    return values
+def with_config_file(flags: Values, path: Path) -> Values:
+    """Adds a user's settings file, which may be the `config.toml` of someone's run."""
+    values = {key: value for key, value in read_toml(path).items() if key not in flags}
+    if _FORMAT_KEY in values:
+        check_format(values.pop(_FORMAT_KEY), path)
+        for name in names_in(values):
+            check_trusted(name)
+    return values | flags
 
 
 def check_format(version: object, source: object) -> None:

@@ -41,12 +41,18 @@ def canonical(name: str) -> str:
     return f"{module.removeprefix('./').removesuffix('.py').replace('/', '.')}:{function}"
 
 
-def import_module_of(name: str) -> object:
+def check_trusted(name: str) -> None:
     if canonical(name) not in _trusted:
         raise QfleetError(
             f"this run uses the code {name!r}, which is imported only if you name it: add "
             f"--trust and that name, or in Python pass trust=[{name!r}]"
         )
+
+
+def import_module_of(name: str) -> object:
+    check_trusted(name)
+    if canonical(name).startswith((".", ":")):
+        raise QfleetError("module:function takes an installed module, or a file under this folder")
     # The current folder comes first only for now, so that its files shadow no later import of ours.
     folder = str(Path.cwd())
     sys.path.insert(0, folder)

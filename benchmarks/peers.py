@@ -28,13 +28,12 @@ ARRANGEMENTS = {
     "rllib": [{"threads": threads, "runners": runners} for threads in (1, 2) for runners in (0, 1)],
 }
 NATURE = (
-    "--preset fleet --device cpu --protocol classic --games 16 --n-steps 1 --bonus.beta 0 "
-    "--no-network.dueling --no-network.normalize --learner.batch-size 32 --learner.shift-pixels 0 "
-    "--learner.target-sync-updates 2500 --replay.capacity 50k --replay.min-steps 1000 "
-    "--epsilon.schedule anneal --epsilon.end 0.1 --epsilon.anneal-steps 1 --eval.every-steps 0"
+    "--preset nature --device cpu --protocol classic --learner.optimizer adam "
+    "--learner.max-gradient-norm 10 --replay.capacity 50k --replay.min-steps 1000 "
+    "--epsilon.anneal-steps 1 --eval.every-steps 0"
 )
 # RLlib's DQN is double and prioritized unless told otherwise.
-LIKE = {"sb3": "--no-learner.double --replay.priority-exponent 0", "rllib": ""}
+LIKE = {"sb3": "", "rllib": "--learner.double --replay.priority-exponent 0.6"}
 
 
 def install(peer: str, folder: Path) -> Path:

@@ -10,6 +10,7 @@ from rich.progress import Progress
 
 from ..agent import user_code
 from ..agent.run_folder import RunFolder
+from ..deploy.imports import importing_for_good
 from .arguments import Commands, add_trust_flag, whole_number
 from .display import console, score_text
 
@@ -38,7 +39,8 @@ def add_commands(commands: Commands) -> None:
 
 def evaluate(options: argparse.Namespace) -> int:
     settings = RunFolder(options.run).read_settings()
-    import torch
+    with importing_for_good():
+        import torch
 
     from ..actors.evaluation import Match
     from ..agent.policy import load_policy

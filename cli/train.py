@@ -6,7 +6,7 @@ import shlex
 import time
 from pathlib import Path
 
-from ..agent.run_folder import read_config_file
+from ..agent.run_folder import with_config_file
 from ..agent.status import saved_status
 from ..deploy.credentials import secret_file
 from .arguments import Commands, add_setting_flags, add_trust_flag, given_settings
@@ -47,9 +47,10 @@ def train(options: argparse.Namespace) -> int:
     from ..deploy.supervisor import Supervisor
     from ..envs.registry import is_atari
 
-    from_file = read_config_file(options.config) if options.config else {}
+    flags = given_settings(options)
+    given = with_config_file(flags, options.config) if options.config else flags
     places = {name: getattr(options, name) for name in ("listen", "redis", "ray")}
-    launch = plan_launch(from_file | given_settings(options), options.run, plan_network(**places))
+    launch = plan_launch(given, options.run, plan_network(**places))
     settings, run = launch.settings, shlex.quote(str(launch.folder.path))
     program = os.environ.get("QFLEET_PROGRAM", "qfleet")
     trusted = "".join(f" --trust {shlex.quote(name)}" for name in launch.code.names)

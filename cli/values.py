@@ -10,6 +10,7 @@ from rich.text import Text
 
 from ..agent.errors import QfleetError
 from ..agent.run_folder import RunFolder
+from ..deploy.imports import importing_for_good
 from .arguments import Commands, add_trust_flag
 from .display import console
 
@@ -65,7 +66,7 @@ def show_learned(run: Path, as_json: bool = False, only_if_brief: bool = False) 
     """False if the run has learned nothing that can be shown."""
     import numpy as np
 
-    from ..envs.pictures import layout_of, learned_q
+    from ..envs.pictures import layout_of, observations_of
     from ..envs.registry import is_gymnasium, make_adapter
 
     settings = RunFolder(run).read_settings()
@@ -76,20 +77,19 @@ def show_learned(run: Path, as_json: bool = False, only_if_brief: bool = False) 
     has_weights = settings.network.is_linear and spaces.kind != "discrete"
     if not (layout or has_weights or (spaces.kind == "discrete" and not only_if_brief)):
         return False
-    from ..agent.policy import load_policy
+    with importing_for_good():
+        from ..agent.policy import load_policy
 
     policy = load_policy(run)
     policy.check_spaces(spaces)
-    if layout:
-        _show_states(learned_q(adapter, layout, policy.q_values), layout, as_json)
-    elif has_weights:
+    if has_weights and not layout:
         weights = policy.network.output.state_dict()
         _show_weights({name: tensor.numpy() for name, tensor in weights.items()}, as_json)
-    else:
-        q = policy.q_values(np.arange(spaces.size))
-        if settings.network.is_table:
-            q[policy.network.visits.sum(dim=1).numpy() == 0] = -np.inf
-        _show_states(q, None, as_json)
+        return True
+    q = policy.q_values(observations_of(adapter, layout) if layout else np.arange(spaces.size))
+    if settings.network.is_table:
+        q[policy.network.visits.sum(dim=1).numpy() == 0] = -np.inf
+    _show_states(q, layout, as_json)
     return True
 
 

@@ -5,6 +5,7 @@ import sys
 import threading
 from pathlib import Path
 
+from .imports import importing_for_good
 from .live_runs import LiveRun
 from .loops import run_until_done
 from .processes import run_as_child
@@ -13,9 +14,10 @@ STOPPED = 128 + signal.SIGTERM
 
 
 def main(private_folder: str) -> int:
-    import torch
+    with importing_for_good():
+        import torch
 
-    from ..learner.recovery import RecoveringLearner
+        from ..learner.recovery import RecoveringLearner
 
     job = LiveRun(Path(private_folder)).job
     launch = job.launch

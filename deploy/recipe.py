@@ -1,9 +1,8 @@
 """Settles a run's settings, from what the user wrote and what the environment needs."""
 
 from contextlib import closing
-from typing import Any
 
-from gymnasium import Space
+from gymnasium.spaces import Discrete
 
 from ..agent import user_code
 from ..agent.config import Values, to_settings, to_values
@@ -11,11 +10,14 @@ from ..agent.errors import QfleetError
 from ..agent.presets import PRESETS
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
-from ..envs.encodings import encoding_of, fits_a_table
+from ..envs.adapter import Env
+from ..envs.encodings import count_states, is_image
 from ..envs.names import resolve
 from ..envs.registry import is_gymnasium, make_env
+from .imports import importing_for_good
 
 _PRESET_OF_TORSO = {"table": "tabular", "linear": "linear", "mlp": "mlp"}
+_MOST_STATES_BY_DEFAULT = 2**16
 
 
 def settle(given: Values, saved: Settings | None) -> Settings:
@@ -47,7 +49,8 @@ def check_fit(settings: Settings, spaces: Spaces) -> None:
 def choose_device(wanted: str) -> str:
     if wanted == "cpu":
         return wanted
-    import torch  # Slow, so not before the quicker checks.
+    with importing_for_good():
+        import torch  # Slow, so not before the quicker checks.
 
     devices = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if wanted == "auto":
@@ -74,28 +77,28 @@ def _with_own_names(given: Values) -> Values:
 def _preset_values(given: Values) -> Values:
     keys = ("env", "preset", "device")
     chosen = to_settings({key: given[key] for key in keys if key in given})
-    own_values: Values = {}
-    if is_gymnasium(chosen.env):
-        with closing(make_env(chosen.env)) as env, user_code.blaming(chosen.env):
-            fitting = _fitting_preset(env.observation_space, given)
-            own_values = {"gamma": env.metadata["gamma"]} if "gamma" in env.metadata else {}
-    elif "preset" not in given and choose_device(chosen.device) != "cpu":
-        fitting = "fleet"
-    else:
-        fitting = "quick"
+    if not is_gymnasium(chosen.env):
+        has_cuda = "preset" not in given and choose_device(chosen.device) != "cpu"
+        preset: str = "fleet" if has_cuda else chosen.preset
+        return PRESETS[preset] | {"preset": preset}
+    with closing(make_env(chosen.env)) as env, user_code.blaming(chosen.env):
+        fitting = _fitting_preset(env, given)
     preset = chosen.preset if "preset" in given else fitting
-    values = PRESETS[preset] | own_values | {"preset": preset}
-    if fitting in _PRESET_OF_TORSO.values() and values.get("network.torso") not in _PRESET_OF_TORSO:
+    values = PRESETS[preset] | {"preset": preset}
+    if "gamma" in env.metadata:
+        values["gamma"] = env.metadata["gamma"]
+    if fitting != "pixels" and values.get("network.torso") not in _PRESET_OF_TORSO:
         values["network.torso"] = "mlp"  # A preset for images, on a task without any.
     return values
 
 
-def _fitting_preset(space: Space[Any], given: Values) -> str:
+def _fitting_preset(env: Env, given: Values) -> str:
+    space, has_own_network = env.observation_space, "network.module" in given
     if preset := _PRESET_OF_TORSO.get(str(given.get("network.torso"))):
         return preset
-    has_own_network = "network.module" in given
-    if "features" in given:
+    if "features" in given or "features" in env.metadata:
         return "mlp" if has_own_network else "linear"
-    if fits_a_table(space) and not has_own_network:
-        return "tabular"
-    return "pixels" if encoding_of(space, for_table=False).kind == "image" else "mlp"
+    if is_image(space):
+        return "pixels"
+    fits_a_table = isinstance(space, Discrete) or count_states(space) <= _MOST_STATES_BY_DEFAULT
+    return "tabular" if fits_a_table and not has_own_network else "mlp"

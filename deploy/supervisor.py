@@ -16,6 +16,7 @@ from ..replay.connection import Address, RedisError
 from ..replay.shared_server import delete_own_keys
 from .credentials import cluster_secret
 from .door import KNOCK_SECONDS, Invitation, open_door, own_versions
+from .imports import importing_for_good
 from .job import Job, Launch
 from .live_runs import LiveRun
 from .locks import lock, private_folder
@@ -94,7 +95,8 @@ class Supervisor:
 
     def _fleet(self, run: LiveRun, folder_lock: int, secret: str | None) -> Fleet:
         if self._launch.settings.sync:
-            from .sync_fleet import SyncFleet
+            with importing_for_good():
+                from .sync_fleet import SyncFleet
 
             return SyncFleet(run)
         return ProcessFleet(run, folder_lock, secret)

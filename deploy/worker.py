@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from ..agent.errors import QfleetError
 from .door import check_versions
+from .imports import importing_for_good
 from .job import Job
 from .loops import run_until_done
 
@@ -26,10 +27,11 @@ class Worker:
 
     def _run(self, versions: dict[str, str], job_json: bytes, name: str, evaluates: bool) -> None:
         check_versions(versions, socket.gethostname())
-        import torch
+        with importing_for_good():
+            import torch
 
-        from ..actors.actor import Actor
-        from ..actors.evaluation import Evaluator
+            from ..actors.actor import Actor
+            from ..actors.evaluation import Evaluator
 
         job = TypeAdapter(Job).validate_json(job_json)
         deadline = time.monotonic() + _SECONDS_TO_REACH_REDIS

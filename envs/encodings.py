@@ -36,13 +36,14 @@ def encoding_of(space: Space[Any], for_table: bool) -> Encoding:
             f"observations of {_name(space)} are not supported: only numbers and arrays of them are"
         )
     if for_table or isinstance(space, spaces.Discrete):
-        return _states(space, may_hash=for_table)
-    if isinstance(space, spaces.Box) and _is_image(space):
+        return _states(space)
+    if isinstance(space, spaces.Box) and is_image(space):
         return _images(space)
     if (size := spaces.flatdim(space)) > LONGEST_VECTOR:
         raise QfleetError(
             f"observations of {_name(space)} are not supported: a vector has at most "
-            f"{LONGEST_VECTOR:,} numbers, and an image has bounds and 1 or 3 channels, unstacked"
+            f"{LONGEST_VECTOR:,} numbers, and an image has 1 or 3 channels, unstacked, "
+            "within -1 to 255"
         )
     return Encoding("vector", size, lambda observation: spaces.flatten(space, observation))
 
@@ -75,13 +76,22 @@ def action_list(space: Space[Any]) -> list[Any]:
     return list(choices.astype(space.dtype).reshape(-1, *space.shape or ()))
 
 
-def fits_a_table(space: Space[Any]) -> bool:
+def count_states(space: Space[Any]) -> float:
     ranges = _ranges(space)
-    return ranges is not None and math.prod(map(len, ranges)) <= MOST_STATES
+    return math.inf if ranges is None else math.prod(map(len, ranges))
 
 
-def _states(space: Space[Any], may_hash: bool) -> Encoding:
-    if fits_a_table(space):
+def is_image(space: Space[Any]) -> bool:
+    if not isinstance(space, spaces.Box):
+        return False
+    shape = _channels_last(space.low).shape
+    is_picture = len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) >= SHORTEST_IMAGE_SIDE
+    # Within wider bounds, all that is really seen could be one shade of grey.
+    return is_picture and bool(-1 <= float(space.low.min()) < float(space.high.max()) <= 255)
+
+
+def _states(space: Space[Any]) -> Encoding:
+    if count_states(space) <= MOST_STATES:
         ranges = _ranges(space) or []
 
         def number(observation: Any) -> int:
@@ -93,7 +103,7 @@ def _states(space: Space[Any], may_hash: bool) -> Encoding:
             return state
 
         return Encoding("discrete", math.prod(map(len, ranges)), number)
-    if not may_hash:
+    if isinstance(space, spaces.Discrete):
         raise QfleetError(f"{_name(space)} has more than {MOST_STATES:,} states")
     if any(np.dtype(part.dtype).kind == "f" for part in _parts(space)):
         raise QfleetError(
@@ -105,12 +115,6 @@ def _states(space: Space[Any], may_hash: bool) -> Encoding:
         return zlib.crc32(np.array(_numbers(space, observation), "<i8").data) % HASHED_STATES
 
     return Encoding("discrete", HASHED_STATES, hashed)
-
-
-def _is_image(space: spaces.Box) -> bool:
-    shape = _channels_last(space.low).shape
-    is_picture = len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) >= SHORTEST_IMAGE_SIDE
-    return is_picture and space.is_bounded()
 
 
 def _images(space: spaces.Box) -> Encoding:

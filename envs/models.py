@@ -4,12 +4,15 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium import wrappers
 
 from ..agent.arrays import Array
 from ..agent.errors import QfleetError
 
 _TOLERANCE = 1e-10
 _MOST_SWEEPS = 100_000
+# Any other may change what the table says.
+_NEUTRAL_WRAPPERS = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
 
 
 class Model(NamedTuple):
@@ -27,19 +30,24 @@ class Model(NamedTuple):
 
 def known_model(env: gymnasium.Env[Any, Any]) -> Model:
     """From `P[state][action]`, the list of outcomes that Gymnasium's toy environments have."""
-    table = getattr(env.unwrapped, "P", None)
-    if table is None:
+    while isinstance(env, _NEUTRAL_WRAPPERS):
+        env = env.env
+    if isinstance(env, gymnasium.Wrapper):
+        raise QfleetError(f"there is no known model under the wrapper {type(env).__name__}")
+    table: Any = getattr(env, "P", None)
+    try:
+        outcomes = [
+            (state, action, *outcome)
+            for state in range(len(table))
+            for action in range(len(table[state]))
+            for outcome in table[state][action]
+        ]
+        return Model(len(table), len(table[0]), *map(np.array, zip(*outcomes, strict=True)))
+    except (TypeError, LookupError, ValueError):
         raise QfleetError(
-            "this environment has no known model (a table P, as FrozenLake has), so value "
-            "iteration cannot find its best policy"
-        )
-    outcomes = [
-        (state, action, *outcome)
-        for state in range(len(table))
-        for action in range(len(table[state]))
-        for outcome in table[state][action]
-    ]
-    return Model(len(table), len(table[0]), *map(np.array, zip(*outcomes, strict=True)))
+            "this environment has no known model: a table P[state][action] of lists of "
+            "(probability, next state, reward, terminated), as in FrozenLake"
+        ) from None
 
 
 def value_iteration(model: Model, gamma: float) -> Array:

@@ -1,7 +1,6 @@
 """A grid world's values and policy as a picture."""
 
 import io
-from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,6 +35,8 @@ Picture: TypeAlias = list[list[Cell]]
 
 def layout_of(env: Env) -> Layout | None:
     world = env.unwrapped
+    if (env.observation_space, env.action_space) != (world.observation_space, world.action_space):
+        return None
     if isinstance(world, GridWorld):
         labels = {"#": "wall", "+": "+1", "-": "-1"}
         return Layout([[labels.get(cell, "") for cell in row] for row in world.rows], _ARROWS)
@@ -50,9 +51,9 @@ def layout_of(env: Env) -> Layout | None:
     return None
 
 
-def learned_q(adapter: Adapter, layout: Layout, q_values: Callable[[Array], Array]) -> Array:
-    """A policy's values for each of the environment's own states."""
-    return q_values(np.array([adapter.to_frame(state) for state in range(np.size(layout.labels))]))
+def observations_of(adapter: Adapter, layout: Layout) -> Array:
+    """What a policy sees in each cell."""
+    return np.array([adapter.to_frame(state) for state in range(np.size(layout.labels))])
 
 
 def picture_of(layout: Layout, q: Array) -> Picture:

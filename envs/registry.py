@@ -56,11 +56,13 @@ def make_adapter(settings: Settings) -> Adapter:
 def make_env(name: str, episode_steps: int | None = None) -> Env:
     """The Gymnasium environment as its author wrote it, with a time limit if it has none."""
     with blaming(name):
-        env = _made(name, episode_steps)
+        env = _made(name)
     if not isinstance(env, gymnasium.Env):
         raise QfleetError(f"{name} should return a gymnasium.Env, not {type(env).__name__}")
-    if episode_steps or not env.has_wrapper_attr("_max_episode_steps"):
+    if not env.has_wrapper_attr("_max_episode_steps"):
         return TimeLimit(env, episode_steps or _MOST_EPISODE_STEPS)
+    if episode_steps:
+        env.set_wrapper_attr("_max_episode_steps", episode_steps)
     return env
 
 
@@ -72,7 +74,7 @@ def find_spaces(settings: Settings) -> Spaces:
     return games.spaces
 
 
-def _made(name: str, episode_steps: int | None) -> object:
+def _made(name: str) -> object:
     if name in _OUR_ENVS:
         return _OUR_ENVS[name]()
     _, colon, env_id = name.rpartition(":")
@@ -80,4 +82,4 @@ def _made(name: str, episode_steps: int | None) -> object:
         import_module_of(name)  # As in Gymnasium's `module:Id-v0`, this may register the id.
         if env_id.isidentifier() and env_id not in gymnasium.registry:
             return load_function(name)()
-    return gymnasium.make(env_id, max_episode_steps=episode_steps)
+    return gymnasium.make(env_id)

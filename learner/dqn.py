@@ -30,7 +30,7 @@ from .loss import (
     td_targets,
     weighted_mean,
 )
-from .optimizers import make_optimizer
+from .optimizers import flushing_subnormals, make_optimizer
 from .transfers import Download, upload
 
 Readings: TypeAlias = dict[str, Tensor]
@@ -66,6 +66,7 @@ class DQN:
     def __init__(self, settings: Settings, spaces: Spaces, device: torch.device) -> None:
         self._settings = settings.learner
         self._is_table = settings.network.is_table
+        self._has_own_network = bool(settings.network.module)
         self._is_distributional = settings.network.atoms > 1
         self.spaces, self.device = spaces, device
         if device.index is not None:
@@ -116,6 +117,7 @@ class DQN:
         td_errors = (errors.detach().abs() * self._head_weights).sum(dim=1)
         return loss, {"mean_q": q.detach().mean(dim=0), "td_errors": td_errors}
 
+    @flushing_subnormals()
     def descend(self, loss: Tensor, readings: Readings) -> Readings:
         self._optimizer.zero_grad()
         # As in the textbook, a plain step is the sum of the steps that each sample would make.
@@ -177,11 +179,15 @@ class DQN:
     @torch.no_grad()
     def _targets(self, prepared: Prepared) -> Tensor:
         (batch, _, next_inputs, next_predictions), online = prepared, self.online
+        if self._has_own_network:  # It may have dropout, or keep statistics of its batches.
+            online.eval()
         if next_predictions is None:
             next_predictions = online.predict(next_inputs)
         chooser = next_q = online.optimistic(online.q_values(next_predictions), next_inputs)
         if self._settings.double:
             chooser = online.optimistic(online(next_inputs), next_inputs)
+        if self._has_own_network:
+            online.train()
         next_actions = best_actions(chooser)
         if self._is_distributional:
             probabilities = taken(next_predictions, next_actions).exp()

@@ -1,6 +1,7 @@
 """The optimisers. Each reads its learning rate from a tensor, which a captured graph can too."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -28,6 +29,16 @@ def make_optimizer(
             return torch.optim.Adam(parameters, rate, eps=epsilon, fused=True, capturable=is_cuda)
 
 
+@contextmanager
+def flushing_subnormals() -> Iterator[None]:
+    """A dead unit's moments decay into subnormal numbers, on which a CPU is many times slower."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
 class CentredRMSProp(torch.optim.Optimizer):
     """As in Mnih et al. 2015, with epsilon under the root. PyTorch's has it outside."""
 
@@ -43,7 +54,8 @@ class CentredRMSProp(torch.optim.Optimizer):
             if not (state := self.state[parameter]):
                 state.update(mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
             mean = state["mean"].lerp_(gradient, 1 - RMSPROP_DECAY)
-            square = state["square"].lerp_(gradient.square(), 1 - RMSPROP_DECAY)
+            square = state["square"].mul_(RMSPROP_DECAY)
+            square.addcmul_(gradient, gradient, value=1 - RMSPROP_DECAY)
             variance = square.addcmul(mean, mean, value=-1).clamp_(min=0)
             direction = variance.add_(group["epsilon"]).rsqrt_().mul_(gradient)
             parameter.addcmul_(direction, group["lr"], value=-1)

@@ -4,12 +4,19 @@ import json
 import os
 import shutil
 import subprocess
-import time
+import sys
 from pathlib import Path
 
 from .commands import Commands, require
 
 _IS_ROOT = os.geteuid() == 0
+# One process answers every look, as a new one each time would keep a core busy.
+_STATUS_SERVER = """
+import json, sys
+from tests.commands import Commands
+for run in sys.stdin:
+    print(json.dumps(Commands(None).status(run.strip())), flush=True)
+"""
 
 
 class Namespace:
@@ -44,10 +51,17 @@ class Machine(Commands):
         self.namespace.ip(
             "link set lo up", f"address add {self.ip}/24 dev eth0", "link set eth0 up"
         )
+        self._status_server = subprocess.Popen(
+            [*self.namespace.enter, sys.executable, "-c", _STATUS_SERVER],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+        )
 
     def status(self, run):
-        time.sleep(1)
-        return json.loads(self(f"status --run {run} --json"))
+        print(run, file=self._status_server.stdin, flush=True)
+        return json.loads(self._status_server.stdout.readline())
 
     def plug(self, is_in):
         self._switch.ip(f"link set {self._port} {'master switch' if is_in else 'nomaster'}")
@@ -59,6 +73,7 @@ class Machine(Commands):
 
     def end_all(self):
         super().end_all()
+        self._status_server.communicate()
         self.namespace.close()
 
 

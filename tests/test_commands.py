@@ -93,7 +93,7 @@ def test_each_signal_leaves_no_process_and_the_same_command_carries_on(qfleet):
         (os.kill, signal.SIGKILL),
         (os.killpg, signal.SIGTERM),
     ]:
-        train = qfleet.start(f"train pong --run run {LIGHT} --games 4")
+        train = qfleet.start(f"train pong --run run {LIGHT} --games 4 --episode-steps 200")
         first = qfleet.status_when("run", lambda status: status["learner_pid"])
         assert first["steps"] >= steps and first["replay_steps"] >= steps - 100
         assert first["updates"] >= updates
@@ -127,6 +127,7 @@ def test_sync_gives_the_same_weights_for_the_same_seed(qfleet):
     line = "train pong --sync --device cpu --no-tensorboard --steps 1200 --replay.min-steps 300"
     line += " --games 4 --replay.segment-steps 16 --learner.batch-size 32 --replay.ratio 2"
     line += " --epsilon.anneal-steps 100 --learner.target-sync-updates 10"
+    line += " --episode-steps 200 --eval.episodes 1"
     for run, seed in ("a", 1), ("b", 1), ("c", 2):
         qfleet(f"{line} --run {run} --seed {seed}")
     assert checkpoint("a").description["updates"] > 50

@@ -14,10 +14,13 @@ from qfleet.cli.main import main
 from qfleet.envs.grid import GridWorld
 from qfleet.envs.models import known_model, value_iteration
 from qfleet.envs.pacman import LARGE_MAZE, Pacman, features
+from qfleet.envs.pictures import layout_of
 
 from .helpers import Pipeline, preset_settings
 
 TEXTBOOK = [0.812, 0.868, 0.918, 0.762, 0.660, 0.705, 0.655, 0.611, 0.388]
+# Four standard errors of the noisiest value. `benchmarks/ladder.py` measures whole runs.
+SHORT_RUNS_ERROR = 0.08
 
 
 @pytest.fixture
@@ -45,16 +48,24 @@ def test_value_iteration_on_gymnasiums_own_models(ask):
     assert value_iteration(lake, gamma=1)[0].max() == pytest.approx(14 / 17)
 
 
+def test_a_wrapper_that_may_change_the_task_hides_its_model_and_picture():
+    lake = gymnasium.make("FrozenLake-v1")
+    with pytest.raises(QfleetError, match="TransformReward"):
+        known_model(gymnasium.wrappers.TransformReward(lake, lambda reward: reward - 1))
+    assert layout_of(lake) and not layout_of(gymnasium.wrappers.FlattenObservation(lake))
+
+
 def test_values_without_end_are_refused():
     with pytest.raises(QfleetError, match="do not settle"):
         value_iteration(known_model(GridWorld([".+"], move_reward=1, slip=0)), gamma=1)
 
 
 def test_two_ray_actors_learn_the_textbooks_values(qfleet, ask):
-    output = qfleet("train grid4x3 --run run --actors 2 --no-tensorboard --eval.every-steps 0")
+    line = "train grid4x3 --run run --actors 2 --steps 50k --no-tensorboard --eval.every-steps 0"
+    output = qfleet(line)
     assert "tabular preset" in output and "wall" in output
-    np.testing.assert_allclose(ask("values run")["values"], TEXTBOOK, atol=0.03)
-    np.testing.assert_allclose(ask("solve --run run")["values"], TEXTBOOK, atol=0.03)
+    np.testing.assert_allclose(ask("values run")["values"], TEXTBOOK, atol=SHORT_RUNS_ERROR)
+    np.testing.assert_allclose(ask("solve --run run")["values"], TEXTBOOK, atol=SHORT_RUNS_ERROR)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +75,7 @@ def test_two_ray_actors_learn_the_textbooks_values(qfleet, ask):
         {
             "policy": "best",
             "features": "indicators:of_state",
+            "learner.batch-size": 128,
             "learner.learning-rate": 0.02,
             "learner.decay-steps": 15_000,
         },
@@ -78,8 +90,7 @@ def test_td0_learns_the_values_of_the_best_policy(ask, address, changes):
     while evaluator.tick():
         pass
     pipeline.stop()
-    # At a thirteenth of the preset's steps. `benchmarks/ladder.py` holds a whole run to 0.03.
-    np.testing.assert_allclose(ask("values run")["values"], TEXTBOOK, atol=0.08)
+    np.testing.assert_allclose(ask("values run")["values"], TEXTBOOK, atol=SHORT_RUNS_ERROR)
     [picture] = EventAccumulator("run/tensorboard").Reload().Images("eval/values")
     assert picture.width / picture.height == 4 / 3
 
@@ -113,11 +124,11 @@ def test_the_exploration_function_finds_what_greed_alone_does_not(ask, address):
         "episode-steps": 14,
         "gamma": 0.9,
         "refresh-steps": 1,
-        "learner.batch-size": 64,
+        "learner.batch-size": 128,
         "learner.publish-updates": 1,
     }
     for k in 0, 1:
         Pipeline(
             preset_settings("corridor:make", greedy | {"bonus.k": k}), Path(str(k)), address
-        ).run_to(4000).stop()
+        ).run_to(2500).stop()
         assert ask(f"eval {k} --episodes 1")["mean"] == k

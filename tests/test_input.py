@@ -87,6 +87,7 @@ def saved_run(qfleet):
         ("train grid4x3 --network.dueling", "hidden layer"),
         ("train pong --network.min-value 10", "network.min-value"),
         ("train nowhere:make", "No module named 'nowhere'"),
+        ("train /elsewhere/world.py:make", "under this folder"),
         ("solve pong", "discrete states"),
         ("solve CartPole-v1", "no known model"),
         ("join 127.0.0.1:1", "there is no secret"),

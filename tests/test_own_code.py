@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces as gym_spaces
 from pydantic import TypeAdapter
 
@@ -16,6 +17,7 @@ from qfleet.actors import rollout
 from qfleet.agent import load_policy, user_code
 from qfleet.agent.batch import Draw
 from qfleet.agent.errors import QfleetError
+from qfleet.agent.networks import QNetwork
 from qfleet.agent.spaces import Spaces
 from qfleet.cli.main import main
 from qfleet.deploy.job import Network
@@ -69,6 +71,8 @@ def write_the_guides_files():
         (gym_spaces.Box(-1, 1, ()), "mlp", "vector", 1),
         (gym_spaces.Box(0, 1, (10, 10, 4), bool), "mlp", "vector", 400),
         (gym_spaces.Dict(a=BINARY, b=gym_spaces.Box(0, 1, (2,))), "mlp", "vector", 4),
+        (gym_spaces.Box(0, 1e6, (32, 32)), "mlp", "vector", 1024),
+        (gym_spaces.MultiBinary(17), "mlp", "vector", 17),
         (gym_spaces.Box(0, 255, (96, 64, 3), np.uint8), "pixels", "image", 0),
         (gym_spaces.Box(0, 1, (1, 40, 40)), "pixels", "image", 0),
     ],
@@ -119,12 +123,20 @@ def test_a_time_limit_keeps_the_true_last_observation():
     assert (limited.observations != last.frames).all()
 
 
-def test_an_episode_without_end_is_cut():
-    env, steps = registry.make_env("CliffWalking-v1"), 1
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        ("CliffWalking-v1", None, 27_000),
+        ("MountainCar-v0", None, 200),
+        ("MountainCar-v0", 300, 300),
+    ],
+)
+def test_the_time_limit_is_the_one_given_or_the_environments_or_ours(name, given, expected):
+    env, steps = registry.make_env(name, given), 1
     env.reset(seed=0)
     while not env.step(0)[3]:
         steps += 1
-    assert steps == 27_000
+    assert steps == expected
 
 
 @pytest.mark.parametrize(
@@ -155,6 +167,18 @@ def test_every_action_is_played_and_stored(noise, tmp_path, address, space, coun
 def test_an_unsupported_observation_is_named(noise, space, cause):
     with pytest.raises(QfleetError, match=cause):
         registry.find_spaces(noise(space))
+
+
+def test_a_table_hashes_states_that_are_too_many(noise):
+    settings = noise(gym_spaces.MultiDiscrete([10_000, 10_000]), changes={"preset": "tabular"})
+    assert registry.find_spaces(settings) == Spaces(2, "discrete", 65_536)
+
+
+def test_a_number_that_was_still_in_the_warm_up_stays_in_bounds():
+    network = QNetwork(preset_settings("CartPole-v1"), Spaces(2, "vector", 1))
+    network.fit_inputs(1e-5 * torch.randn(100, 1))
+    near, far = network.inputs(torch.tensor([[0.5], [1]]))
+    assert 0 < near < far < 15
 
 
 def test_rewards_are_clipped_in_atari_presets_only(noise):
@@ -203,7 +227,13 @@ def test_stored_code_is_imported_only_when_it_is_named_again(qfleet, address, ca
     monkeypatch.setattr(user_code, "_trusted", set())
     del sys.modules["my_world"], sys.modules["my_network"]
 
-    for line in "eval run", "values run", "solve --run run", "train --run run":
+    for line in (
+        "eval run",
+        "values run",
+        "solve --run run",
+        "train --run run",
+        "train --config run/config.toml",
+    ):
         assert main(line.split()) == 1
         assert "--trust" in capsys.readouterr().err
     with pytest.raises(QfleetError, match="trust="):
@@ -224,8 +254,9 @@ def test_a_network_with_batch_statistics_plays_with_them(qfleet, address):
     settings = preset_settings(
         "CartPole-v1", {"network.module": "normed:make", "replay.min-steps": 100}
     )
-    online = Pipeline(settings, Path("run"), address).run_to(400).stop().learner.dqn.online
+    online = (dqn := Pipeline(settings, Path("run"), address).run_to(400).stop().learner.dqn).online
     policy, observation = load_policy("run"), np.ones((1, 4))
+    assert online.output[1].num_batches_tracked == dqn.updates
     assert policy.network.output[1].running_mean.equal(online.output[1].running_mean)
     np.testing.assert_array_equal(policy.q_values(observation), policy.q_values(observation))
 

@@ -7,7 +7,8 @@ from .helpers import Pipeline, small_settings
 
 @pytest.mark.parametrize(("actors", "sync"), [(1, True), (4, False), (16, True)])
 def test_the_replay_ratio_holds_at_any_actor_count(tmp_path, address, actors, sync):
-    settings = small_settings({"sync": sync, "replay.ratio": 0.25, "bonus.beta": 0})
+    cart_pole = {"env": "CartPole-v1", "network.torso": "mlp", "learner.batch-size": 64}
+    settings = small_settings(cart_pole | {"sync": sync, "replay.ratio": 0.25})
     pipeline = Pipeline(settings, tmp_path, address, actors).run_to(20_000)
     status = pipeline.stop().learner.status()
     assert status.samples / (status.steps - 200) == pytest.approx(0.25, rel=0.05)
