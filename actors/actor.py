@@ -83,9 +83,9 @@ class Actor:
         policy = None
         if self._weights_steps is not None:
             policy, self._pulse.policy_lag_steps = self._policy, max(0, steps - self._weights_steps)
-        for _ in range(0, STEPS_PER_TICK, len(rollout.places)):
+        for _ in range(0, STEPS_PER_TICK, len(rollout.numbers)):
             self._unsent += rollout.step(policy, steps)
-            self._pulse.steps_played += len(rollout.places)
+            self._pulse.steps_played += len(rollout.numbers)
 
     def _refresh_weights(self) -> None:
         """By steps played and not by the clock, so more actors alone make no more traffic."""

@@ -1,5 +1,6 @@
 """Evaluation: separate games, played for score alone, none of which reach the replay."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..replay.connection import Address
 from ..replay.control import Control, Evaluation
 from ..replay.store import SegmentStore
 from ..replay.weights import Weights, WeightsChannel
+from .clips import ClipRecorder
 from .exploration import epsilon_greedy
 from .pulse import Pulse
 
@@ -47,6 +49,13 @@ class Match:
     def is_over(self) -> bool:
         return self.finished_games == len(self.scores)
 
+    def play(self, on_step: Callable[[int], None] = lambda _: None) -> list[float]:
+        """`on_step` is told how many games have finished."""
+        while not self.is_over:
+            self.step()
+            on_step(self.finished_games)
+        return self.scores
+
     def step(self) -> None:
         settings = self._policy.settings
         while self._started < len(self.scores) and len(self._running) < _GAMES_AT_ONCE:
@@ -77,6 +86,7 @@ class Evaluator:
         self._pulse = Pulse(self._control, name)
         self._policy = Policy(settings, spaces)
         self._adapter = make_adapter(settings) if is_gymnasium(settings.env) else None
+        self._clips = ClipRecorder(settings, spaces, address)
         self._playing: tuple[Match, Weights] | None = None
         self._due_at_steps = 0
         self.is_done = False
@@ -84,6 +94,7 @@ class Evaluator:
     def tick(self) -> bool:
         """Play a few steps. False means that there was nothing to do."""
         self._pulse.beat()
+        self._clips.record_if_due()
         self._playing = self._playing or self._start_match_if_due()
         if self._playing is None:
             return False

@@ -25,7 +25,7 @@ class LeanPolicy:
     def __init__(self, settings: Settings, spaces: Spaces, is_mixed: bool = False) -> None:
         network, is_small = QNetwork(settings, spaces, is_mixed), settings.network.torso == "small"
         self._torso = CompiledTorso(network) if is_small else TorchTorso(network, is_mixed)
-        self._is_dueling = settings.network.dueling
+        self._heads, self._is_dueling = settings.heads, settings.network.dueling
         modules = network.named_modules()
         self._norms = [(name, it.eps) for name, it in modules if isinstance(it, nn.LayerNorm)]
         self._state: dict[str, Array] = {}
@@ -40,8 +40,8 @@ class LeanPolicy:
         hidden = self._torso.hidden(pixels)
         for name, epsilon in self._norms:
             _normalize(hidden, epsilon, state[f"{name}.weight"], state[f"{name}.bias"])
-        weights, biases, units = state["output.weight"], state["output.bias"], state["head_units"]
-        return _heads(hidden, weights, biases, units, self._is_dueling)
+        weights, biases = state["output.weight"], state["output.bias"]
+        return _heads(hidden, weights, biases, self._heads, self._is_dueling)
 
 
 class TorchTorso:
@@ -79,17 +79,17 @@ def _normalize(rows: Array, epsilon: float, gains: Array, biases: Array) -> None
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _heads(hidden: Array, weights: Array, biases: Array, units: Array, is_dueling: bool) -> Array:
-    first_action, width = int(is_dueling), len(biases) // len(units)
-    values = np.empty((len(hidden), len(units), width - first_action), np.float32)
+def _heads(hidden: Array, weights: Array, biases: Array, heads: int, is_dueling: bool) -> Array:
+    first_action, width = int(is_dueling), len(biases) // heads
+    values = np.empty((len(hidden), heads, width - first_action), np.float32)
     outputs = np.empty(width, np.float32)
     for n in range(len(hidden)):
-        for head in range(len(units)):
+        for head in range(heads):
             for i in range(width):
                 row, total = weights[head * width + i], biases[head * width + i]
                 for unit in range(len(row)):
                     total += max(hidden[n, unit], np.float32(0)) * row[unit]
-                outputs[i] = total * units[head]
+                outputs[i] = total
             offset = outputs[0] - outputs[1:].mean() if is_dueling else 0
             for action in range(width - first_action):
                 values[n, head, action] = outputs[first_action + action] + offset

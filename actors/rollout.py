@@ -11,7 +11,7 @@ from ..replay.builder import SegmentBuilder, Source
 from ..replay.control import Seat
 from ..replay.segment import Ending, Segment, SegmentId
 from .acting_policy import ActingPolicy
-from .exploration import blend_heads, epsilon_greedy, novelty_weights, share_of_games
+from .exploration import blend_heads, epsilon_greedy, least_epsilons, novelty_weight, share_of_games
 
 _GAME_SEEDS, _ACTION_SEEDS = 0, 1
 
@@ -24,48 +24,47 @@ class Rollout:
         self.seat = seat
         slot, fleet_size = seat
         self._fleet_games = max(settings.games, fleet_size)
-        self.places = share_of_games(slot, fleet_size, self._fleet_games)
+        self.numbers = share_of_games(slot, fleet_size, self._fleet_games)
         # The step count makes a restarted or rescaled fleet play new games.
         seeds = [
-            np.random.SeedSequence([settings.seed, _GAME_SEEDS, steps, place])
-            for place in self.places
+            np.random.SeedSequence([settings.seed, _GAME_SEEDS, steps, number])
+            for number in self.numbers
         ]
         self._games = make_games(settings, seeds)
         self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])
-        self._novelty_weights = novelty_weights(self._fleet_games)[self.places]
-        self._novelty_weights *= settings.bonus.has_own_head
         self._builders = [
             SegmentBuilder(
-                Source(self._games.spaces, ids, slot, place, weight),
+                Source(self._games.spaces, ids, slot, number),
                 observation,
                 settings.replay.segment_steps,
                 settings.n_steps,
             )
-            for place, weight, observation in zip(
-                self.places, self._novelty_weights, self._games.observations, strict=True
-            )
+            for number, observation in zip(self.numbers, self._games.observations, strict=True)
         ]
+        for i in range(len(self.numbers)):
+            self._begin_episode(i)
 
     def step(self, policy: ActingPolicy | None, steps: int) -> list[Segment]:
         """Step every game once, at random if there is no policy yet."""
         games = self._games
         if policy is None:
-            actions = self._rng.integers(games.spaces.num_actions, size=len(self.places))
+            actions = self._rng.integers(games.spaces.num_actions, size=len(self.numbers))
         else:
-            values = blend_heads(policy.head_values(games.observations), self._novelty_weights)
-            epsilon = epsilons(self._settings, steps, self._fleet_games)[self.places]
-            actions = epsilon_greedy(values, epsilon, self._rng)
+            weights = np.array([builder.novelty_weight for builder in self._builders])
+            values = blend_heads(policy.head_values(games.observations), weights)
+            epsilon = epsilons(self._settings, steps, self._fleet_games)[self.numbers]
+            actions = epsilon_greedy(values, epsilon.clip(min=least_epsilons(weights)), self._rng)
 
-        frames, rewards, terminated, truncated = games.step(actions)
+        frames, rewards, terminated, truncated, places = games.step(actions)
         segments = []
         endings = map(Ending.of, terminated.tolist(), truncated.tolist())
         outcomes = zip(actions.tolist(), rewards.tolist(), frames, endings, strict=True)
         for i, (action, reward, frame, ending) in enumerate(outcomes):
-            builder = self._builders[i]
-            if segment := builder.add(action, reward, frame, ending):
+            builder, place = self._builders[i], b"" if places is None else places[i].tobytes()
+            if segment := builder.add(action, reward, frame, ending, place):
                 segments.append(segment)
             if ending != Ending.CONTINUES:
-                builder.begin_episode(games.observations[i])
+                self._begin_episode(i)
         return segments
 
     def cut_overdue(self, hold_seconds: float) -> list[Segment]:
@@ -74,3 +73,11 @@ class Rollout:
 
     def abandon(self) -> list[Segment]:
         return [segment for builder in self._builders if (segment := builder.abandon())]
+
+    def _begin_episode(self, i: int) -> None:
+        builder = self._builders[i]
+        if self._settings.bonus.has_own_head:
+            builder.novelty_weight = novelty_weight(
+                self.numbers[i], self._fleet_games, builder.rewards_per_step
+            )
+        builder.begin_episode(self._games.observations[i])

@@ -24,8 +24,8 @@ def transition_dtype(heads: int) -> np.dtype[np.void]:
             ("action", np.uint16),
             # Discounted sums of up to n rewards, one for each value head.
             ("returns", np.float32, (heads,)),
-            # gamma to the number of rewards summed, or 0 where the game ended.
-            ("discount", np.float32),
+            # Each head's gamma to the number of rewards summed, or 0 where the game ended.
+            ("discounts", np.float32, (heads,)),
         ]
     )
 

@@ -40,6 +40,8 @@ FIXED_FOR_A_RUN = (
     "replay.segment-steps",
     "bonus.beta",
     "bonus.head",
+    "bonus.gamma",
+    "bonus.model",
 )
 _LARGEST_FILE_BYTES = 100_000
 _LEAST_BYTES_PER_STEP = 50
@@ -62,7 +64,7 @@ def read_toml(path: Path) -> Values:
     except tomllib.TOMLDecodeError as error:
         raise QfleetError(f"{path} is not valid TOML: {error}") from None
     values: Values = {}
-    for key, value in _flatten(table):
+    for key, value in flatten(table):
         if key in values:
             raise QfleetError(f"{path} sets {key} twice")
         values[key] = value
@@ -75,7 +77,7 @@ def to_toml(settings: Settings) -> str:
 
 
 def to_values(settings: Settings) -> Values:
-    return dict(_flatten(asdict(settings)))
+    return dict(flatten(asdict(settings)))
 
 
 def to_settings(values: Values) -> Settings:
@@ -131,6 +133,8 @@ def _check_method(settings: Settings) -> None:
         raise QfleetError("network.noisy is for the built-in torsos, and not for network.module")
     if settings.bonus.k and (not network.is_table or network.atoms > 1):
         raise QfleetError("bonus.k needs a table of plain values: choose the tabular preset")
+    if settings.bonus.model and not settings.bonus.beta:
+        raise QfleetError("bonus.model needs a bonus: set bonus.beta above 0, such as to 0.05")
     if settings.learner.decay_visits and not network.is_table:
         raise QfleetError(
             "learner.decay-visits needs a table: set it to 0, or choose another preset"
@@ -143,11 +147,11 @@ def _check_method(settings: Settings) -> None:
         raise QfleetError(f"policy = {policy!r}: should be best, random or module:function")
 
 
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in table.items():
         key = prefix + name.replace("_", "-")
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{key}.")
+            yield from flatten(value, f"{key}.")
         else:
             yield key, value
 

@@ -13,17 +13,13 @@ from .settings import Settings
 from .spaces import Spaces
 
 SCORE, NOVELTY = 0, 1
-# A bonus comes at every step, so novelty's values are about ten times the score's. Its head works
-# in these units, or its errors would drown the score's in the torso that they share.
-HEAD_UNITS = (1.0, 10.0)
 
 
 class QNetwork(nn.Module):
     mean_frame: Tensor
     frame_scale: Tensor
-    head_units: Tensor
     support: Tensor
-    """The value of each atom, as (head, atom)."""
+    """The value of each atom."""
     visits: Tensor
     """Beside a table, how often the fleet has taken each action in each state."""
 
@@ -41,9 +37,8 @@ class QNetwork(nn.Module):
         elif spaces.kind != "discrete":
             self.register_buffer("mean_frame", torch.zeros(spaces.frame_shape))
             self.register_buffer("frame_scale", torch.ones(spaces.frame_shape))
-        self.register_buffer("head_units", torch.tensor(HEAD_UNITS[: self.heads]))
         atoms = torch.linspace(network.min_value, network.max_value, network.atoms)
-        self.register_buffer("support", self.head_units[:, None] * atoms, persistent=False)
+        self.register_buffer("support", atoms, persistent=False)
         if network.is_table:
             self.register_buffer("visits", torch.zeros(spaces.size, spaces.num_actions).long())
         if network.is_convolutional:
@@ -62,8 +57,6 @@ class QNetwork(nn.Module):
         # In full precision, since actions' values can differ by less than bfloat16's rounding.
         outputs: Tensor = self.output(hidden.float() if self._is_mixed else hidden)
         outputs = torch.unflatten(outputs, 1, (self.heads, -1, atoms := self._settings.atoms))
-        if atoms == 1:
-            outputs = outputs * self.head_units[:, None, None]
         if self._settings.dueling:
             value, advantages = outputs[:, :, :1], outputs[:, :, 1:]
             outputs = value + advantages - advantages.mean(dim=2, keepdim=True)
@@ -72,7 +65,7 @@ class QNetwork(nn.Module):
     def q_values(self, predictions: Tensor) -> Tensor:
         if self._settings.atoms == 1:
             return predictions.squeeze(3)
-        return (predictions.exp() * self.support[:, None]).sum(dim=3)
+        return (predictions.exp() * self.support).sum(dim=3)
 
     def optimistic(self, q: Tensor, inputs: Tensor) -> Tensor:
         """The exploration function of the score, f(u, n) = u + k / n, with n counted from 1."""

@@ -12,7 +12,9 @@ import torch
 from . import user_code
 from .arrays import Array
 from .checkpoints import load_best, load_checkpoint
-from .errors import QfleetError
+from .config import to_settings
+from .errors import Damaged, QfleetError
+from .exports import Export
 from .networks import SCORE, QNetwork
 from .run_folder import RunFolder
 from .settings import Settings
@@ -26,6 +28,8 @@ class Policy:
         self.settings = settings
         self.spaces = spaces
         self.network = QNetwork(settings, spaces).eval()
+        self.steps = 0
+        """How many a loaded policy was trained for."""
 
     def act(self, observations: npt.ArrayLike) -> Array:
         """The action with the best expected score, for each observation."""
@@ -60,16 +64,30 @@ class Policy:
 def load_policy(
     path: str | os.PathLike[str], best: bool = False, trust: Iterable[str] = ()
 ) -> Policy:
-    """A run's latest policy, or the one that did best in the evaluations during training.
+    """An export's policy, or a run's latest, or the one that did best during its training.
 
-    If the run has a network of its user's own, `trust` must hold its `module:function`.
+    If it has a network of its user's own, `trust` must hold its `module:function`.
     """
     user_code.trust(trust)
-    folder = RunFolder(Path(path))
+    folder, export = RunFolder(Path(path)), Export(Path(path))
+    if export.exists() and not folder.config.exists():
+        return _exported_policy(export)
     settings = folder.read_settings()
     checkpoint = load_best(folder) if best else load_checkpoint(folder, groups=["policy"])
     if checkpoint is None:
         raise QfleetError(f"{folder.path} has no {'evaluation' if best else 'checkpoint'} yet")
     policy = Policy(settings, Spaces.from_description(checkpoint.description))
     policy.network.set_state(checkpoint.groups["policy"])
+    policy.steps = checkpoint.description.get("ingest", checkpoint.description)["steps"]
+    return policy
+
+
+def _exported_policy(export: Export) -> Policy:
+    description, arrays = export.read()
+    policy = Policy(to_settings(description.settings), description.spaces)
+    try:
+        policy.network.set_state(arrays)
+    except RuntimeError:
+        raise Damaged(export.path, "its weights do not fit its description") from None
+    policy.steps = description.steps
     return policy

@@ -169,6 +169,14 @@ PRESETS: dict[str, Preset] = {
         "replay.importance-anneal-steps": 50_000_000,
         "eval.epsilon": 0.001,
     },
+    # Bellemare et al. 2016, Unifying count-based exploration and intrinsic motivation.
+    "dqn-cts": {
+        **_NATURE,
+        "learner.double": True,
+        "learner.monte-carlo-share": 0.1,
+        "bonus.beta": 0.05,
+        "bonus.head": "shared",
+    },
 }
 
 

@@ -9,7 +9,17 @@ from typing import Any, Literal, TypeAlias
 
 Protocol: TypeAlias = Literal["sticky", "classic"]
 PresetName: TypeAlias = Literal[
-    "quick", "fleet", "pixels", "mlp", "tabular", "td0", "linear", "nature", "apex", "rainbow"
+    "quick",
+    "fleet",
+    "pixels",
+    "mlp",
+    "tabular",
+    "td0",
+    "linear",
+    "nature",
+    "apex",
+    "rainbow",
+    "dqn-cts",
 ]
 
 MAX_ACTORS = 4096
@@ -95,6 +105,9 @@ class LearnerSettings:
         True,
         "Double DQN: the online network picks the next action and the target network values it.",
     )
+    monte_carlo_share: float = setting(
+        0.0, "The share of a finished episode's whole return in its steps' targets.", ge=0, le=1
+    )
     shift_pixels: int = setting(4, "Largest random shift of a training image.", ge=0, le=20)
     shift_steps: int = setting(
         500_000, "Steps over which the share of shifted inputs falls from all to none.", ge=1
@@ -158,12 +171,18 @@ class ReplaySettings:
 @dataclass(frozen=True)
 class BonusSettings:
     beta: float = setting(
-        0.05, "A step's bonus is beta / sqrt(pseudo-count + 0.01). 0 turns it off.", ge=0, le=100
+        0.05,
+        "A step's bonus is beta / sqrt(pseudo-count + 0.01), which for a separate head is rescaled "
+        "to average beta. 0 turns it off.",
+        ge=0,
+        le=100,
     )
     head: Literal["separate", "shared"] = setting(
         "separate",
         "Learn the bonus in a value head of its own, or add it to the reward as in the paper.",
     )
+    gamma: float = setting(0.97, "The separate head's discount.", ge=0, lt=1)
+    model: str | None = setting(None, "Your own density model, as module:function.")
     loss_weight: float = setting(
         0.1,
         "The separate head's weight in the loss and in priorities; the score head's is 1.",
@@ -251,9 +270,13 @@ class Settings:
     eval: EvalSettings = EvalSettings()
 
     @property
+    def gammas(self) -> tuple[float, ...]:
+        """The discount of each value head: score's, and perhaps novelty's."""
+        return (self.gamma, self.bonus.gamma) if self.bonus.has_own_head else (self.gamma,)
+
+    @property
     def heads(self) -> int:
-        """Value heads: one for score, and perhaps one for novelty."""
-        return 2 if self.bonus.has_own_head else 1
+        return len(self.gammas)
 
 
 def all_fields(section: Any = Settings) -> Iterator[tuple[str, Field[Any]]]:

@@ -35,6 +35,7 @@ class Status(BaseModel):
     eval_score: float | None = None
     eval_steps: int | None = None
     bottleneck: Literal["actors", "learner", "redis", "none"] = "none"
+    advice: str = ""
     learner_busy_share: float = 0.0
     actors_busy_share: float = 0.0
     actors_wanted: int = 0
@@ -46,11 +47,14 @@ class Status(BaseModel):
     replay_steps: int = 0
     replay_bytes: int = 0
     replay_is_at_byte_limit: bool = False
+    places: int = 0
+    rooms: int = 0
 
     def at_rest(self, state: State) -> "Status":
         """What stays true once the processes are gone."""
         lasting = {"steps", "updates", "samples", "episodes", "seconds", "score", "eval_score"}
         lasting |= {"eval_steps", "replay_steps", "replay_bytes", "replay_is_at_byte_limit"}
+        lasting |= {"places", "rooms"}
         return Status(state=state, **self.model_dump(include=lasting))
 
 

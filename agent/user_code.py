@@ -19,7 +19,7 @@ from typing import Any
 
 from .errors import QfleetError
 
-CODE_SETTINGS = ("env", "features", "policy", "network.module")
+CODE_SETTINGS = ("env", "features", "policy", "network.module", "bonus.model")
 
 _trusted: set[str] = set()
 

@@ -51,7 +51,7 @@ def simulate(
 
         def step(self, *_: object) -> list[Segment]:
             time.sleep(max(0, self._due_at - time.monotonic()))
-            self._due_at = time.monotonic() + len(self.places) / pace
+            self._due_at = time.monotonic() + len(self.numbers) / pace
             return [replace(next(self._segments), id=next(self._ids))]
 
         def cut_overdue(self, _: float) -> list[Segment]:

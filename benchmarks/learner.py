@@ -47,7 +47,7 @@ class NoiseReplay:
     def draw(self, size: int, rng: np.random.Generator, steps: int = 0) -> Draw:
         transitions = np.zeros(size, transition_dtype(self._settings.heads))
         transitions["frame_number"] = self._newest - rng.integers(RESIDENT_FRAMES - 100, size=size)
-        transitions["next_frame"], transitions["discount"] = self._settings.n_steps, 0.9
+        transitions["next_frame"], transitions["discounts"] = self._settings.n_steps, 0.9
         transitions["action"] = rng.integers(PONG.num_actions, size=size)
         transitions["returns"] = rng.random(transitions["returns"].shape)
         return Draw(np.arange(size), transitions, np.ones(size, np.float32))

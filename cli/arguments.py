@@ -4,14 +4,16 @@ import argparse
 import re
 from collections.abc import Sequence
 from dataclasses import Field
-from typing import Any, Literal, NoReturn, TypeAlias, get_args, get_origin
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from ..agent import user_code
-from ..agent.config import Values, unknown_setting
 from ..agent.errors import QfleetError
 from ..agent.settings import all_fields
 
-Commands: TypeAlias = "argparse._SubParsersAction[Any]"
+_COMMON_SETTINGS = (
+    *("steps", "minutes", "seed", "actors", "preset", "protocol", "device", "bonus.beta"),
+    *("sync", "tensorboard"),
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,6 +27,8 @@ class Parser(argparse.ArgumentParser):
         options, unknown = self.parse_known_args(words)
         flags = [word for word in unknown if word.startswith("--")]
         if flags and args[0] == "train":
+            from ..agent.config import unknown_setting
+
             self.error(unknown_setting(flags[0].removeprefix("--").partition("=")[0]))
         if unknown:
             self.error(f"unexpected {' '.join(unknown)}; see `qfleet {args[0]} --help`")
@@ -34,12 +38,19 @@ class Parser(argparse.ArgumentParser):
         raise QfleetError(message)
 
 
-def add_setting_flags(parser: argparse.ArgumentParser) -> None:
-    groups: dict[str, Any] = {}
-    for key, field in all_fields():
-        if key == "env":
-            continue
-        section = key.rpartition(".")[0] or "run"
+class ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"qfleet {version('qfleet')}")
+        parser.exit()
+
+
+def add_setting_flags(parser: argparse.ArgumentParser, common_group: Any) -> None:
+    fields, groups = dict(all_fields()), {"common": common_group}
+    del fields["env"]
+    for key, field in ({key: fields[key] for key in _COMMON_SETTINGS} | fields).items():
+        section = "common" if key in _COMMON_SETTINGS else key.rpartition(".")[0] or "other run"
         if section not in groups:
             groups[section] = parser.add_argument_group(f"{section} settings")
         kind: dict[str, Any] = {"metavar": _metavar(field)}
@@ -51,7 +62,7 @@ def add_setting_flags(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def add_trust_flag(parser: argparse.ArgumentParser) -> None:
+def add_trust_flag(parser: Any) -> None:
     parser.add_argument(
         "--trust",
         action="append",
@@ -61,7 +72,7 @@ def add_trust_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def given_settings(options: argparse.Namespace) -> Values:
+def given_settings(options: argparse.Namespace) -> dict[str, Any]:
     return {key: value for key, _ in all_fields() if (value := getattr(options, key)) is not None}
 
 

@@ -1,6 +1,7 @@
 """A run's status, for people."""
 
 import logging
+import os
 from datetime import timedelta
 
 from rich.console import Console
@@ -13,11 +14,6 @@ from ..agent.status import Status
 # Paths and messages are shown as they are, never read as markup.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
-_ADVICE = {
-    "actors": "actors (more of them would help, if there are cores to spare)",
-    "learner": "learner (more actors would not help)",
-    "redis": "Redis (it does not answer; all wait for it)",
-}
 _AT_BYTE_LIMIT = " (cut short by replay.max-bytes)"
 
 
@@ -49,9 +45,9 @@ class Progress:
             self.live.update(status_table(status), refresh=True)
         elif self._line_timer.is_due():
             console.print(
-                f"{_clock(status)}  {status.state}  {status.steps:,} steps "
+                f"{clock(status.seconds)}  {status.state}  {status.steps:,} steps "
                 f"({status.steps_per_second:,.0f}/s)  {status.updates:,} updates  "
-                f"score {_score(status.score)}  eval {_evaluation(status)}  "
+                f"score {optional_score_text(status.score)}  eval {_evaluation(status)}  "
                 f"actors {status.actors_running}/{status.actors_wanted}"
                 + status.replay_is_at_byte_limit
                 * f"  replay {status.replay_steps:,}{_AT_BYTE_LIMIT}"
@@ -61,21 +57,26 @@ class Progress:
 def status_table(status: Status) -> Table:
     is_live = status.bottleneck != "none"
     rows = {
-        "state": f"{status.state}, after {_clock(status)}",
+        "state": f"{status.state}, after {clock(status.seconds)}",
         "steps": f"{status.steps:,}" + is_live * f" ({status.steps_per_second:,.0f} a second)",
         "updates": f"{status.updates:,}"
         + is_live * f" ({status.samples_per_second:,.0f} samples a second)",
-        "score": f"{_score(status.score)} in recent training games",
+        "score": f"{optional_score_text(status.score)} in recent training games",
         "evaluation": _evaluation(status),
         "replay": f"{status.replay_steps:,} steps, {status.replay_bytes / 1e6:,.1f} MB"
         + status.replay_is_at_byte_limit * _AT_BYTE_LIMIT,
     }
+    if status.places:
+        rooms = f"{status.rooms} room{'s' * (status.rooms > 1)}"
+        rows["explored"] = f"{status.places:,} places in {rooms}"
     if is_live:
         rows["actors"] = f"{status.actors_running} running, {status.actors_wanted} wanted"
         rows["policy lag"] = f"{status.policy_lag_steps:,} steps"
-        rows["bottleneck"] = _ADVICE[status.bottleneck]
+        rows["bottleneck"] = status.bottleneck
         if status.bottleneck == "learner" and status.learner_pid is None:
             rows["bottleneck"] = "learner (it is starting, or paused)"
+    if status.advice:
+        rows["to go faster"] = status.advice
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
     for row in rows.items():
@@ -87,15 +88,21 @@ def score_text(score: float) -> str:
     return f"{score:,.{2 if abs(score) < 10 else 1}f}"
 
 
-def _clock(status: Status) -> str:
-    return str(timedelta(seconds=round(status.seconds)))
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def program_name() -> str:
+    return os.environ.get("QFLEET_PROGRAM", "qfleet")
 
 
 def _evaluation(status: Status) -> str:
     return (
-        f"{_score(status.eval_score)} at step {status.eval_steps:,}" if status.eval_steps else "-"
+        f"{optional_score_text(status.eval_score)} at step {status.eval_steps:,}"
+        if status.eval_steps
+        else "-"
     )
 
 
-def _score(score: float | None) -> str:
+def optional_score_text(score: float | None) -> str:
     return "-" if score is None else score_text(score)

@@ -1,48 +1,23 @@
 """`qfleet status`, `scale` and `stop`"""
 
 import argparse
-import os
 import time
 from pathlib import Path
 
 from ..agent.errors import QfleetError
 from ..agent.run_folder import RunFolder
-from ..agent.settings import MAX_ACTORS
 from ..agent.status import saved_status
 from ..deploy.live_runs import LiveRun, find_live_run
 from ..deploy.locks import is_locked
-from .arguments import Commands, whole_number
 from .display import console, status_table
 
 _SECONDS_TO_COME_UP = 5
 _SECONDS_TO_STOP = 120
 
 
-def add_commands(commands: Commands) -> None:
-    status_parser = commands.add_parser("status", help="show how a run is doing")
-    status_parser.add_argument("--json", action="store_true", help="print JSON")
-    scale_parser = commands.add_parser("scale", help="change the number of actors of a live run")
-    scale_parser.add_argument(
-        "actors",
-        type=lambda text: None if text == "auto" else whole_number(0, MAX_ACTORS)(text),
-        metavar="N",
-        help="in a cluster, a cap on the slots used; auto undoes it, and 0 pauses the run",
-    )
-    stop_parser = commands.add_parser("stop", help="save a live run and stop it")
-    for parser, command in (status_parser, status), (scale_parser, scale), (stop_parser, stop):
-        parser.add_argument(
-            "--run",
-            type=lambda path: RunFolder(Path(path)),
-            default=os.environ.get("QFLEET_RUN") or None,
-            metavar="DIR",
-            help="the run folder; not needed when one run is live",
-        )
-        parser.set_defaults(command=command)
-
-
 def status(options: argparse.Namespace) -> int:
     run = _find(options.run)
-    found = run.status() if run else saved_status(options.run)
+    found = run.status() if run else saved_status(RunFolder(options.run))
     if options.json:
         print(found.model_dump_json(indent=2))
     else:
@@ -71,8 +46,9 @@ def stop(options: argparse.Namespace) -> int:
     return 0
 
 
-def _find(folder: RunFolder | None) -> LiveRun | None:
+def _find(path: Path | None) -> LiveRun | None:
     """The live run, or None for a run at rest."""
+    folder = RunFolder(path) if path else None
     # A run holds its folder a moment before it is listed as live, and a moment after.
     deadline = time.monotonic() + _SECONDS_TO_COME_UP
     while not (run := find_live_run(folder)):
@@ -87,7 +63,7 @@ def _find(folder: RunFolder | None) -> LiveRun | None:
     return run
 
 
-def _find_live(folder: RunFolder | None) -> LiveRun:
-    if run := _find(folder):
+def _find_live(path: Path | None) -> LiveRun:
+    if run := _find(path):
         return run
     raise QfleetError("that run is not live; `qfleet train --run DIR` resumes it")

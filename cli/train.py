@@ -4,40 +4,13 @@ import argparse
 import os
 import shlex
 import time
-from pathlib import Path
 
 from ..agent.run_folder import with_config_file
 from ..agent.status import saved_status
 from ..deploy.credentials import secret_file
-from .arguments import Commands, add_setting_flags, add_trust_flag, given_settings
-from .display import Progress, console, status_table
+from .arguments import given_settings
+from .display import Progress, console, program_name, status_table
 from .values import show_learned
-
-
-def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "train",
-        help="train an agent, or resume a run",
-        usage="qfleet train ENV [--run DIR] [--config FILE.toml] [--SETTING VALUE ...]",
-        description="Flags beat the file, which beats the preset or a resumed run's settings.",
-    )
-    parser.add_argument(
-        "env",
-        nargs="?",
-        metavar="ENV",
-        help="such as pong, CartPole-v1, grid4x3 or module:function",
-    )
-    parser.add_argument("--run", type=Path, metavar="DIR", help="the run folder, new or to resume")
-    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings, by flag name")
-    add_trust_flag(parser)
-    cluster = parser.add_argument_group("other machines (not saved with the run)")
-    cluster.add_argument(
-        "--listen", metavar="HOST[:PORT]", help="let machines join at this address of this one"
-    )
-    cluster.add_argument("--redis", metavar="URL", help="use your own Redis: redis://HOST:PORT")
-    cluster.add_argument("--ray", metavar="ADDRESS", help="use your own Ray: HOST:PORT or auto")
-    add_setting_flags(parser)
-    parser.set_defaults(command=train)
 
 
 def train(options: argparse.Namespace) -> int:
@@ -52,7 +25,7 @@ def train(options: argparse.Namespace) -> int:
     places = {name: getattr(options, name) for name in ("listen", "redis", "ray")}
     launch = plan_launch(given, options.run, plan_network(**places))
     settings, run = launch.settings, shlex.quote(str(launch.folder.path))
-    program = os.environ.get("QFLEET_PROGRAM", "qfleet")
+    program = program_name()
     trusted = "".join(f" --trust {shlex.quote(name)}" for name in launch.code.names)
     resume = f"{program} train {shlex.quote(settings.env)} --run {run}{trusted}"
     resume += "".join(f" --{name} {shlex.quote(place)}" for name, place in places.items() if place)

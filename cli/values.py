@@ -11,30 +11,11 @@ from rich.text import Text
 from ..agent.errors import QfleetError
 from ..agent.run_folder import RunFolder
 from ..deploy.imports import importing_for_good
-from .arguments import Commands, add_trust_flag
 from .display import console
 
 if TYPE_CHECKING:
     from ..agent.arrays import Array
     from ..envs.pictures import Layout
-
-
-def add_commands(commands: Commands) -> None:
-    learned = commands.add_parser(
-        "values", help="show the values or weights that a run has learned"
-    )
-    learned.add_argument("run", type=Path, metavar="DIR", help="the run folder")
-    exact = commands.add_parser("solve", help="find the exact values, by value iteration")
-    source = exact.add_mutually_exclusive_group(required=True)
-    source.add_argument("env", nargs="?", metavar="ENV", help="one with a known model, as grid4x3")
-    source.add_argument(
-        "--run", type=Path, metavar="DIR", help="estimate the model from this run's replay"
-    )
-    exact.add_argument("--gamma", metavar="G", help="the discount [as in training]")
-    for parser, command in (learned, values), (exact, solve):
-        parser.add_argument("--json", action="store_true", help="print JSON")
-        add_trust_flag(parser)
-        parser.set_defaults(command=command)
 
 
 def values(options: argparse.Namespace) -> int:

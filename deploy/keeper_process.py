@@ -31,7 +31,7 @@ def main(private_folder: str) -> int:
     # Workers put the current folder on their import path, where the user's files could shadow ours.
     os.chdir(run.private_folder)
     if launch.network.ray:
-        _connect(launch.network.ray)
+        connect(launch.network.ray)
     else:
         run.announce_ray(_start_head(launch, ray_folder(run.private_folder)))
     workers, node_timer = RayWorkers(run.job), Timer(period_seconds=2)
@@ -78,7 +78,7 @@ def _start_head(launch: Launch, folder: Path) -> str:
     return str(ray.get_runtime_context().gcs_address)
 
 
-def _connect(address: str) -> None:
+def connect(address: str) -> None:
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except AuthenticationError:

@@ -11,6 +11,7 @@ from ..agent.run_folder import RunFolder, write_atomically
 from ..agent.status import Status, saved_status
 from ..replay.connection import OUTAGES
 from ..replay.control import Control
+from .advice import advice
 from .job import Job
 from .locks import is_locked, private_root
 
@@ -73,6 +74,7 @@ class LiveRun:
             status.state = "stopping"
         elif self.actors_wanted() == 0:
             status.state = "paused"
+        status.advice = advice(status, self.job.launch)
         return status
 
     def _write(self, name: str, value: object) -> None:

@@ -34,6 +34,10 @@ def check_fit(settings: Settings, spaces: Spaces) -> None:
     for key, value in ("features", settings.features), ("policy", settings.policy):
         if value and not is_gymnasium(settings.env):
             raise QfleetError(f"{key} is for Gymnasium environments, and not for {settings.env}")
+    if settings.bonus.model:
+        from ..learner.density import try_out
+
+        try_out(settings.bonus, spaces)
     if network.module:
         from ..agent.networks import QNetwork
 
@@ -49,15 +53,19 @@ def check_fit(settings: Settings, spaces: Spaces) -> None:
 def choose_device(wanted: str) -> str:
     if wanted == "cpu":
         return wanted
-    with importing_for_good():
-        import torch  # Slow, so not before the quicker checks.
-
-    devices = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    devices = count_gpus()
     if wanted == "auto":
         return "cuda" if devices else "cpu"
     if int(wanted.partition(":")[2] or 0) >= devices:
         raise QfleetError(f"device = {wanted!r}: PyTorch sees {devices} CUDA devices here")
     return wanted
+
+
+def count_gpus() -> int:
+    with importing_for_good():
+        import torch  # Slow, so not before the quicker checks.
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _with_own_names(given: Values) -> Values:

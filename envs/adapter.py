@@ -40,6 +40,12 @@ class Adapter:
         )
         self._own_observation: Any = None
 
+    @property
+    def action_names(self) -> list[str]:
+        if self._fixed_policy:
+            return ["the policy's"]
+        return list(self.env.metadata.get("action_names", map(str, self._actions)))
+
     def reset(self, seed: int | None = None) -> tuple[Array, dict[str, Any]]:
         if seed is not None:
             self.env.action_space.seed(seed + 1)  # Not the stream that the environment draws from.

@@ -11,6 +11,8 @@ from .games import Outcome
 
 FRAMES_PER_STEP = 4
 MAX_FRAMES_PER_GAME = 108_000
+STICKINESS = {"sticky": 0.25, "classic": 0.0}
+MOST_NOOPS = {"sticky": 0, "classic": 30}
 
 
 class AtariGames:
@@ -24,8 +26,8 @@ class AtariGames:
             len(seeds),
             num_threads=1,
             frameskip=FRAMES_PER_STEP,
-            repeat_action_probability=0.25 if protocol == "sticky" else 0.0,
-            noop_max=0 if protocol == "sticky" else 30,
+            repeat_action_probability=STICKINESS[protocol],
+            noop_max=MOST_NOOPS[protocol],
             reward_clipping=False,
             use_fire_reset=False,
             # At its own time limit the emulator returns a frame with an older one mixed in. So

@@ -13,6 +13,8 @@ class Outcome(NamedTuple):
     rewards: Array
     terminated: Array
     truncated: Array
+    places: Array | None = None
+    """For display only: the bytes (room, x, y) of each player, with y running downwards."""
 
 
 class Games(Protocol):

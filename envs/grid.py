@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import gymnasium
+import numpy as np
 from gymnasium.spaces import Discrete
 
 WALL = "#"
 EXIT_REWARDS = {"+": 1.0, "-": -1.0}
 # Up, right, down and left, as (rows down, columns right).
 MOVES = (-1, 0), (0, 1), (1, 0), (0, -1)
+SHOWN = {"action_names": ["up", "right", "down", "left"], "render_modes": ["rgb_array"]}
+_COLOURS = {".": (245, 245, 245), WALL: (170, 170, 170), "+": (90, 190, 120), "-": (235, 110, 100)}
+_PLAYER_COLOUR = 40, 90, 200
 
 
 class GridWorld(gymnasium.Env[int, int]):
@@ -19,7 +23,7 @@ class GridWorld(gymnasium.Env[int, int]):
     each side with probability `slip`.
     """
 
-    metadata: ClassVar[dict[str, Any]] = {"gamma": 1.0}  # type: ignore[misc]
+    metadata: ClassVar[dict[str, Any]] = {"gamma": 1.0, **SHOWN}  # type: ignore[misc]
 
     def __init__(self, rows: Sequence[str], move_reward: float = -0.04, slip: float = 0.1) -> None:
         self.rows, self._cells = list(rows), "".join(rows)
@@ -45,6 +49,11 @@ class GridWorld(gymnasium.Env[int, int]):
         drawn = self.np_random.multinomial(1, [outcome[0] for outcome in outcomes]).argmax()
         _, self._state, reward, terminated = outcomes[drawn]
         return self._state, reward, terminated, False, {}
+
+    def render(self) -> Any:
+        pixels = np.array([_COLOURS[cell] for cell in self._cells], np.uint8)
+        pixels[self._state] = _PLAYER_COLOUR
+        return pixels.reshape(len(self.rows), -1, 3)
 
     def _outcomes(self, state: int, action: int) -> list[tuple[float, int, float, bool]]:
         """Each as (probability, next state, reward, whether the game ends)."""

@@ -10,7 +10,7 @@ from ..agent.errors import QfleetError, did_you_mean
 from ..agent.settings import Protocol
 from ..agent.user_code import canonical
 
-BUILT_IN = "catch", "grid4x3", "pacman-small", "pacman-large"
+BUILT_IN = "catch", "grid4x3", "maze", "pacman-small", "pacman-large"
 
 _TWO_PLAYERS_ONLY = {"combat", "joust", "maze_craze", "warlords"}
 _PROTOCOL_OF_VERSION: dict[str | None, Protocol] = {"0": "sticky", "4": "classic", "5": "sticky"}

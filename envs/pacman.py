@@ -9,13 +9,14 @@ import numpy as np
 from gymnasium.spaces import Discrete, MultiBinary
 
 from ..agent.arrays import Array
-from .grid import MOVES
+from .grid import MOVES, SHOWN
 
 Cell: TypeAlias = tuple[int, int]
 
 WALLS, DOTS, PACMAN, GHOSTS = range(4)
 CAUGHT_REWARD = -10.0
 MOST_STEPS = 300
+_PLANE_COLOURS = (30, 30, 160), (110, 110, 110), (255, 220, 0), (230, 40, 40)
 
 SMALL_MAZE = [
     "#######",
@@ -51,7 +52,7 @@ def features(board: Array, action: int) -> list[float]:
 class Pacman(gymnasium.Env[Array, int]):
     """The board has a plane each for walls, dots, Pacman and the ghosts, which wander at random."""
 
-    metadata: ClassVar[dict[str, Any]] = {"gamma": 0.9, "features": features}  # type: ignore[misc]
+    metadata: ClassVar[dict[str, Any]] = {"gamma": 0.9, "features": features, **SHOWN}  # type: ignore[misc]
 
     def __init__(self, maze: list[str]) -> None:
         self._start = np.array(
@@ -78,6 +79,12 @@ class Pacman(gymnasium.Env[Array, int]):
         self._ghosts = [self._wander(ghost) for ghost in self._ghosts]
         is_caught = self._pacman in self._ghosts
         return self._draw(), eaten + is_caught * CAUGHT_REWARD, is_caught, False, {}
+
+    def render(self) -> Any:
+        pixels = np.zeros((*self._board.shape[1:], 3), np.uint8)
+        for plane, colour in zip(self._board, _PLANE_COLOURS, strict=True):
+            pixels[plane > 0] = colour
+        return pixels
 
     def _wander(self, ghost: Cell) -> Cell:
         ways = sorted(

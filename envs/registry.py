@@ -14,9 +14,11 @@ from ..agent.user_code import blaming, import_module_of, load_function
 from .adapter import Adapter, Env
 from .atari import FRAMES_PER_STEP, MAX_FRAMES_PER_GAME, AtariGames
 from .catch import CatchGames
+from .consoles import PLACE_BYTES, ConsoleGames
 from .games import Games
 from .grid import grid4x3
 from .gymnasium_games import GymnasiumGames
+from .maze import MOST_STEPS, MazeGames
 from .names import atari_games, resolve
 from .pacman import LARGE_MAZE, SMALL_MAZE, pacman
 
@@ -33,7 +35,7 @@ def is_atari(spelling: str) -> bool:
 
 
 def is_gymnasium(spelling: str) -> bool:
-    return resolve(spelling)[0] not in [*atari_games(), "catch"]
+    return resolve(spelling)[0] not in [*atari_games(), "catch", "maze"]
 
 
 def make_games(settings: Settings, seeds: list[np.random.SeedSequence]) -> Games:
@@ -42,10 +44,17 @@ def make_games(settings: Settings, seeds: list[np.random.SeedSequence]) -> Games
     numbers = np.array([seed.generate_state(1)[0] >> 1 for seed in seeds], np.int32)
     if name == "catch":
         return CatchGames(numbers)
+    if name == "maze":
+        return MazeGames(len(seeds), settings.episode_steps or MOST_STEPS)
     if name in atari_games():
-        most_frames = FRAMES_PER_STEP * (settings.episode_steps or _MOST_EPISODE_STEPS)
-        return AtariGames(name, settings.protocol, numbers, most_frames)
+        make = ConsoleGames if name in PLACE_BYTES else AtariGames
+        return make(name, settings.protocol, numbers, most_frames(settings))
     return GymnasiumGames([make_adapter(settings) for _ in seeds], numbers)
+
+
+def most_frames(settings: Settings) -> int:
+    """In one Atari game."""
+    return FRAMES_PER_STEP * (settings.episode_steps or _MOST_EPISODE_STEPS)
 
 
 def make_adapter(settings: Settings) -> Adapter:

@@ -1,1 +1,6 @@
-"""What is done with runs: exact solutions to compare them with."""
+"""From runs to results: starting and reading them from Python, sweeps, reports, video, exports."""
+
+from .runs import Run, find_runs
+from .training import Training, start
+
+__all__ = ["Run", "Training", "find_runs", "start"]

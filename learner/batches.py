@@ -36,7 +36,7 @@ class BatchLoader:
             shifts=upload(shifts, device),
             actions=upload(transitions["action"].astype(np.int64), device),
             returns=upload(transitions["returns"].copy(), device),
-            discounts=upload(transitions["discount"].copy(), device),
+            discounts=upload(transitions["discounts"].copy(), device),
             importance_weights=upload(draw.importance_weights, device),
         )
 

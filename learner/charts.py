@@ -1,5 +1,6 @@
 """What TensorBoard shows. Every curve runs over agent steps."""
 
+import heapq
 import io
 from collections import defaultdict
 from pathlib import Path
@@ -7,16 +8,18 @@ from statistics import fmean
 
 import numpy as np
 from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 
-from ..agent.arrays import Array
 from ..agent.config import to_toml
 from ..agent.schedules import epsilons, learning_rate
 from ..agent.settings import Settings
 from ..agent.status import Status
-from ..replay.control import Evaluation
-from ..replay.segment import Segment
+from ..replay.control import Clip, Evaluation
 from .counts import exploration_bonus
+from .ingest import Arrival
+from .pictures import NovelFrame, heat_map, novel_frames_picture
+from .places import Places
 from .trainer import UpdateResult
 
 LAYOUT = {
@@ -35,6 +38,8 @@ LAYOUT = {
         "Pseudo-count": "bonus/median_pseudo_count",
         "Explorers' games": "explorers/episodic_return",
         "Novelty Q-values": "losses/novelty_q_values",
+        "Rooms reached": "exploration/rooms",
+        "Places visited": "exploration/places",
     },
     "4 Fleet": {
         "Steps a second": "charts/SPS",
@@ -50,20 +55,24 @@ LAYOUT = {
 # Points are at least this share of the run so far apart, so the files grow with its logarithm.
 REPORT_SPACING = 1e-4
 EPISODE_SPACING = 1e-5
+PICTURE_SPACING = 0.05
+LEAST_STEPS_BETWEEN_PICTURES = 10_000
+NOVEL_FRAMES_SHOWN = 6
 # Shorter games share a point, since writing one costs more than playing them.
 LEAST_STEPS_OF_A_POINT = 100
 
 
 class Charts:
-    def __init__(self, folder: Path, settings: Settings, steps: int) -> None:
-        self._settings = settings
+    def __init__(self, folder: Path, settings: Settings, steps: int, places: Places) -> None:
+        self._settings, self._places = settings, places
         # Points past the resumed step would make curves run backwards. A fresh run purges too,
         # because TensorBoard ignores the first purge that it meets.
         self._writer = SummaryWriter(
             str(folder), purge_step=steps + 1 if steps else 0, flush_secs=5
         )
         self._since_report: dict[str, list[float]] = defaultdict(list)
-        self._reported_steps = steps
+        self._reported_steps = self._pictured_steps = steps
+        self._novel_frames: list[NovelFrame] = []
         self._unplotted_games: dict[str, list[tuple[float, int]]] = defaultdict(list)
         self._plotted_steps: dict[str, int] = defaultdict(int)
         if not steps:
@@ -75,7 +84,13 @@ class Charts:
             )
         self._writer.add_text("settings", f"```toml\n{to_toml(settings)}```", steps)
 
-    def note_arrival(self, segment: Segment, pseudo_counts: Array, steps: int) -> None:
+    def note_arrival(self, arrival: Arrival) -> None:
+        segment, pseudo_counts, steps = arrival.segment, arrival.pseudo_counts, arrival.record.steps
+        if arrival.most_novel:
+            candidates = [*self._novel_frames, arrival.most_novel]
+            self._novel_frames = heapq.nsmallest(
+                NOVEL_FRAMES_SHOWN, candidates, lambda it: it.pseudo_count
+            )
         if self._settings.bonus.beta and segment.new_steps:
             bonuses = exploration_bonus(pseudo_counts, self._settings.bonus.beta)
             self._since_report["bonus/mean"].append(float(bonuses.mean()))
@@ -104,6 +119,14 @@ class Charts:
             pixels = np.asarray(Image.open(io.BytesIO(evaluation.png), formats=["PNG"]))
             self._writer.add_image("eval/values", pixels, evaluation.steps, dataformats="HWC")
 
+    def note_clip(self, clip: Clip) -> None:
+        width, height = Image.open(io.BytesIO(clip.gif), formats=["GIF"]).size
+        image = Summary.Image(width=width, height=height, encoded_image_string=clip.gif)
+        summary = Summary(value=[Summary.Value(tag="eval/clip", image=image)])
+        # `add_video` would want the pictures, and MoviePy to make this same GIF of them.
+        assert self._writer.file_writer
+        self._writer.file_writer.add_summary(summary, clip.steps)
+
     def report(self, status: Status, is_last: bool) -> None:
         if status.steps - self._reported_steps <= (0 if is_last else status.steps * REPORT_SPACING):
             return
@@ -121,6 +144,8 @@ class Charts:
             "fleet/actors_busy_share": status.actors_busy_share,
             "fleet/learner_busy_share": status.learner_busy_share,
         }
+        if status.places:
+            scalars |= {"exploration/rooms": status.rooms, "exploration/places": status.places}
         if is_last:  # The actors may have left.
             scalars = {tag: value for tag, value in scalars.items() if "fleet/" not in tag}
         for tag, values in self._since_report.items():
@@ -128,7 +153,20 @@ class Charts:
         self._since_report.clear()
         for tag, value in scalars.items():
             self._writer.add_scalar(tag, value, status.steps)
+        spacing_steps = max(LEAST_STEPS_BETWEEN_PICTURES, status.steps * PICTURE_SPACING)
+        if is_last or status.steps - self._pictured_steps >= spacing_steps:
+            self._draw_pictures(status.steps)
         self._writer.flush()
 
     def close(self) -> None:
         self._writer.close()
+
+    def _draw_pictures(self, steps: int) -> None:
+        pictures = {}
+        if self._novel_frames:
+            pictures["exploration/most_novel_frames"] = novel_frames_picture(self._novel_frames)
+        if self._places:
+            pictures["exploration/heat_map"] = heat_map(**self._places.get_state())
+        for tag, pixels in pictures.items():
+            self._writer.add_image(tag, pixels, steps, dataformats="HWC")
+        self._pictured_steps, self._novel_frames = steps, []

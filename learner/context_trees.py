@@ -35,12 +35,15 @@ class Band:
         self._nodes = np.zeros((positions * NODES_PER_POSITION + 1, NODE_WIDTH))
         self._rows_used = 1
         self._first_id = lines.start * SIDE * NODES_PER_POSITION
+        self.probabilities = np.empty((0, positions), np.float32)
+        """Of each position in each frame of the last call, before it was learned."""
 
     def learn(self, padded: Array, frames_seen: int) -> Array:
         """Log-probabilities before and after learning, as (2, frame, line)."""
         ours = np.ascontiguousarray(padded[:, self._lines.start : self._lines.stop + 1])
+        self.probabilities = np.empty((len(padded), len(self._row_of_node)), np.float32)
         logs, self._rows_used = _learn(
-            ours, frames_seen, self._row_of_node, self._nodes, self._rows_used
+            ours, frames_seen, self._row_of_node, self._nodes, self._rows_used, self.probabilities
         )
         return logs
 
@@ -60,7 +63,12 @@ class Band:
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _learn(
-    padded: Array, frames_seen: int, row_of_node: Array, nodes: Array, rows_used: int
+    padded: Array,
+    frames_seen: int,
+    row_of_node: Array,
+    nodes: Array,
+    rows_used: int,
+    probabilities: Array,
 ) -> tuple[Array, int]:
     """Run frames through every tree.
 
@@ -105,6 +113,8 @@ def _learn(
                 node = SYMBOLS * node + 1 + (pattern[position] >> 3 * (depth + 1) & 7)
 
         _learn_paths(count, total, odds, 1 / (frames_seen + frame + 2), before, after)
+        for position in range(positions):
+            probabilities[frame, position] = before[position]
         _sum_logs_by_line(before, logs[0, frame])
         _sum_logs_by_line(after, logs[1, frame])
 

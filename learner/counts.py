@@ -54,6 +54,10 @@ class CTS:
         log_prob, log_recoding_prob = by_line.sum(axis=2)
         return log_prob, log_recoding_prob
 
+    def last_probabilities(self, number: int) -> Array:
+        """Each position's, in this frame of the last update, before the frame was learned."""
+        return np.hstack([band.probabilities[number] for band in self._bands]).reshape(SIDE, SIDE)
+
     def get_state(self) -> dict[str, Array]:
         ids, nodes = zip(*(band.get_nodes() for band in self._bands), strict=True)
         return {

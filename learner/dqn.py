@@ -111,7 +111,7 @@ class DQN:
         if self._is_distributional:
             losses = errors = kl_divergence(targets, taken(predictions, actions))
         else:
-            errors = (targets - q) / online.head_units
+            errors = targets - q
             losses = huber(errors) if self._settings.loss == "huber" else squared(errors)
         loss = weighted_mean(losses, self._sample_weights(batch), self._head_weights)
         td_errors = (errors.detach().abs() * self._head_weights).sum(dim=1)
@@ -136,6 +136,12 @@ class DQN:
     def fit_inputs(self, observations: Tensor) -> None:
         for network in self.online, self.target:
             network.fit_inputs(observations)
+
+    @torch.no_grad()
+    def state_values(self, observation: Array) -> Array:
+        """Each head's, by the target network. This waits for the device."""
+        q = self.target(self.target.inputs(upload(observation[None].copy(), self.device)))
+        return taken(q, best_actions(q))[0].cpu().numpy()
 
     def count_visits(self, states: Array, actions: Array) -> None:
         entries = upload(states * self.spaces.num_actions + actions, self.device)

@@ -24,6 +24,9 @@ from .bonus import BonusScorer, head_rewards
 from .dqn import DQN
 from .episodes import Episodes
 from .frames import FrameRing
+from .monte_carlo import MonteCarloMixer
+from .pictures import NovelFrame
+from .places import Places
 from .residence import resident_frames
 
 _SEGMENTS_PER_CALL = 32
@@ -35,10 +38,12 @@ logger = logging.getLogger(__name__)
 class Arrival(NamedTuple):
     record: Record
     segment: Segment
+    head_rewards: Array
     transitions: Array
     frames: Array | None
     """Decoded, if the device keeps them."""
     pseudo_counts: Array
+    most_novel: NovelFrame | None
 
 
 class Ingest:
@@ -67,6 +72,9 @@ class Ingest:
         self.ring = FrameRing(
             dqn.spaces, resident_frames(settings, dqn.spaces, dqn.device), dqn.device
         )
+        self._gammas, share = np.array(settings.gammas), settings.learner.monte_carlo_share
+        self._mixer = MonteCarloMixer(share, self._gammas, self.index, dqn.state_values)
+        self.places = Places(saved.groups["places"] if saved else None)
         state = saved.description["ingest"] if saved else {}
         self.episodes = Episodes(folder.episodes, state.get("episodes"))
         self.steps: int = state.get("steps", 0)
@@ -121,7 +129,8 @@ class Ingest:
             "episodes": self.episodes.get_state(),
         }
         return description, {
-            "counts": self._scorer.model.get_state(),
+            **self._scorer.get_state(),
+            "places": self.places.get_state(),
             "replay": self.index.get_state(),
         }
 
@@ -148,19 +157,19 @@ class Ingest:
         saved_serial = self.next_serial
         added_when_saved = 0
         if saved:
-            self._scorer.model.set_state(saved.groups["counts"])
+            self._scorer.set_state(saved.groups)
         for record in self.log.records():
             segment = Segment.decode(record.encoded_segment, self._spaces)
             self._store.refill(segment.id, record.encoded_segment)
             self._add_to_window(self._unpack(record, segment, np.zeros(0)))
-            self._scorer.remember(segment, record.bonuses)
             self._trim()
             if record.serial < saved_serial:
                 added_when_saved = self.index.added
             else:
-                self._scorer.count(segment)
+                self._scorer.bonuses(segment, self._scorer.count(segment))
                 self._advance(record, segment)
                 self._earlier_seconds = record.seconds
+            self._scorer.remember(segment, record.bonuses)
         if saved:
             self.index.set_state(saved.groups["replay"], added_when_saved)
 
@@ -169,22 +178,26 @@ class Ingest:
         if self._settings.network.is_table:
             new = slice(segment.carried_steps, len(segment.actions))
             self._count_visits(segment.frames[new], segment.actions[new])
+        self.places.add(segment.places)
         if segment.ends_episode:
             self.episodes.add(record, segment)
 
     def _unpack(self, record: Record, segment: Segment, counts: Array) -> Arrival:
         settings, size = self._settings, len(record.encoded_segment)
         rewards = head_rewards(segment.rewards, record.bonuses, settings)
-        transitions = to_transitions(segment, size, rewards, settings.gamma, settings.n_steps)
+        transitions = to_transitions(segment, size, rewards, self._gammas, settings.n_steps)
         frames = segment.frames if self.ring.capacity else None
-        return Arrival(record, segment, transitions, frames, counts)
+        most_novel = self._scorer.most_novel(segment, counts)
+        return Arrival(record, segment, rewards, transitions, frames, counts, most_novel)
 
     def _add_to_window(self, arrival: Arrival) -> None:
-        record, segment, transitions, frames, _ = arrival
+        record, segment, rewards, transitions, frames, *_ = arrival
         self._last_sequences[segment.id.actor] = segment.id.sequence
         if frames is not None:
             transitions["frame_number"] += self.ring.append(frames)
         self._evicted += self.index.add(segment.id, len(record.encoded_segment), transitions)
+        if self._settings.learner.monte_carlo_share:
+            self._mixer.add(segment, rewards[: len(transitions)])
 
     def _trim(self) -> None:
         self._store.delete(self._evicted)

@@ -58,7 +58,7 @@ class Learner:
 
         self._intake = Background("ingest")
         self._publisher = Publisher(address, settings.sync, settings.network.is_convolutional)
-        self._charts = Charts(folder.tensorboard, settings, self.ingest.steps)
+        self._charts = Charts(folder.tensorboard, settings, self.ingest.steps, self.ingest.places)
         loader = BatchLoader(self.ingest.ring, partial(fetch_observations, self._store, spaces))
         self._trainer = Trainer(
             self.dqn, settings, self.ingest.index, loader, self._charts.note_update
@@ -123,6 +123,8 @@ class Learner:
             replay_steps=len(self.ingest.index),
             replay_bytes=self.ingest.index.encoded_bytes,
             replay_is_at_byte_limit=self.ingest.index.is_at_byte_limit,
+            places=len(self.ingest.places),
+            rooms=len(self.ingest.places.rooms),
         )
 
     def save(self) -> None:
@@ -183,7 +185,7 @@ class Learner:
             was_warm, arrival = self._is_warm, self.ingest.admit_next()
             if was_warm:
                 self._ratio.earn(arrival.segment.new_steps)
-            self._charts.note_arrival(arrival.segment, arrival.pseudo_counts, self.ingest.steps)
+            self._charts.note_arrival(arrival)
         return True
 
     def _update(self) -> None:
@@ -200,6 +202,8 @@ class Learner:
             self._eval_score, self._eval_steps = evaluation.mean_score, evaluation.steps
             self._charts.note_evaluation(evaluation)
             self._saver.keep_if_best(evaluation, self.dqn.spaces)
+        while self._publisher.clips:
+            self._charts.note_clip(self._publisher.clips.popleft())
         if self._chart_timer.is_due() or is_last:
             self._charts.report(with_actors(status, self._publisher.actors), is_last)
             self._saver.note_status(status.at_rest("killed"))

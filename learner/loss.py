@@ -1,4 +1,4 @@
-"""The update rule. Q-values are (batch, head, action); returns and errors are (batch, head)."""
+"""The update rule. Q-values are (batch, head, action); most else is (batch, head)."""
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ def taken(predictions: Tensor, actions: Tensor) -> Tensor:
 
 def td_targets(returns: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
     """y = R + gamma^n Q_target(s', a')"""
-    return returns + discounts[:, None] * next_values
+    return returns + discounts * next_values
 
 
 def huber(errors: Tensor) -> Tensor:
@@ -39,12 +39,12 @@ def target_distributions(
 ) -> Tensor:
     """Each atom z moves to R + gamma^n z, and its mass goes to the two atoms nearest to there.
 
-    Equation 7 of Bellemare, Dabney and Munos 2017. The support is (head, atom).
+    Equation 7 of Bellemare, Dabney and Munos 2017.
     """
-    moved = returns[:, :, None] + discounts[:, None, None] * support
-    moved = moved.clamp(support[:, :1], support[:, -1:])
-    spacing = (support[:, 1] - support[:, 0])[:, None, None]
-    shares = (1 - (moved[:, :, None, :] - support[:, :, None]).abs() / spacing).clamp(min=0)
+    moved = returns[:, :, None] + discounts[:, :, None] * support
+    moved = moved.clamp(support[0], support[-1])
+    spacing = support[1] - support[0]
+    shares = (1 - (moved[:, :, None, :] - support[:, None]).abs() / spacing).clamp(min=0)
     return (shares * next_probabilities[:, :, None, :]).sum(dim=3)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..agent.status import Status
 from ..replay.connection import Address
-from ..replay.control import Control, Evaluation, Heartbeat
+from ..replay.control import Clip, Control, Evaluation, Heartbeat
 from ..replay.weights import Weights, WeightsChannel
 from .background import Background
 from .dqn import finite_arrays
@@ -20,6 +20,7 @@ class Publisher:
         self._waits = waits
         self._weights_thread, self._status_thread = Background("weights"), Background("status")
         self.evaluations: deque[Evaluation] = deque()
+        self.clips: deque[Clip] = deque()
         self.actors: list[Heartbeat] = []
 
     def send_weights(self, steps: int, download: Callable[[], Download]) -> None:
@@ -45,4 +46,6 @@ class Publisher:
     def _exchange(self, status: Status) -> None:
         self._control.publish_status(status)
         self.evaluations += self._control.take_evaluations()
+        if clip := self._control.take_clip():
+            self.clips.append(clip)
         self.actors = self._control.actors()

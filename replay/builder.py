@@ -13,13 +13,12 @@ from .segment import Ending, Segment, SegmentId, compress
 
 @dataclass(frozen=True)
 class Source:
-    """Who plays a game, and how."""
+    """Who plays a game."""
 
     spaces: Spaces
     ids: Iterator[SegmentId]
     actor_slot: int
     game: int
-    novelty_weight: float
 
 
 class SegmentBuilder:
@@ -30,25 +29,36 @@ class SegmentBuilder:
         self._segment_steps = segment_steps
         self._n_steps = n_steps
         self._held_since = 0.0
+        self.novelty_weight = 0.0
         self.begin_episode(observation)
+
+    @property
+    def rewards_per_step(self) -> float:
+        """How often this episode has had a reward, of any size or sign."""
+        return self._episode_rewards / max(1, self._episode_steps)
 
     def begin_episode(self, observation: Array) -> None:
         self._frames = list(observation.reshape(-1, *self._source.spaces.frame_shape).copy())
         self._actions: list[int] = []
         self._rewards: list[float] = []
+        self._places = bytearray()
         self._carried_steps = 0
         self._episode_score = 0.0
-        self._episode_steps = 0
+        self._episode_steps = self._episode_rewards = 0
 
-    def add(self, action: int, reward: float, frame: Array, ending: Ending) -> Segment | None:
+    def add(
+        self, action: int, reward: float, frame: Array, ending: Ending, place: bytes = b""
+    ) -> Segment | None:
         """Record a step; return the segment that it completes, if any."""
         if not self._new_steps:
             self._held_since = time.monotonic()
         self._frames.append(frame)
         self._actions.append(action)
         self._rewards.append(reward)
+        self._places += place
         self._episode_score += reward
         self._episode_steps += 1
+        self._episode_rewards += reward != 0
         is_full = self._new_steps == self._segment_steps
         return self._cut(ending) if is_full or ending != Ending.CONTINUES else None
 
@@ -72,7 +82,7 @@ class SegmentBuilder:
             id=next(self._source.ids),
             actor_slot=self._source.actor_slot,
             game=self._source.game,
-            novelty_weight=self._source.novelty_weight,
+            novelty_weight=self.novelty_weight,
             ending=ending,
             carried_steps=self._carried_steps,
             episode_score=self._episode_score,
@@ -81,9 +91,10 @@ class SegmentBuilder:
             rewards=np.array(self._rewards, np.float32),
             block_ends=block_ends,
             blocks=blocks,
+            places=np.frombuffer(bytes(self._places), np.uint8).reshape(-1, 3),
         )
         open_steps = min(self._n_steps - 1, len(self._actions))
         self._carried_steps = open_steps if ending == Ending.CONTINUES else 0
         done = len(self._actions) - self._carried_steps
-        del self._frames[:done], self._actions[:done], self._rewards[:done]
+        del self._frames[:done], self._actions[:done], self._rewards[:done], self._places[:]
         return segment

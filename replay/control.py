@@ -44,12 +44,18 @@ class Evaluation(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         return fmean(self.scores)
 
 
+class Clip(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+    steps: int
+    gif: bytes
+
+
 class Control:
     def __init__(self, address: Address, timeout_seconds: float = 5) -> None:
         self._redis = address.connect(timeout_seconds)
         self._seats = f"{address.prefix}seats"
         self._heartbeats = f"{address.prefix}heartbeats"
         self._evaluations = f"{address.prefix}evaluations"
+        self._clip = f"{address.prefix}clip"
         self._status = f"{address.prefix}status"
 
     def seat_actors(self, names: list[str]) -> None:
@@ -87,6 +93,13 @@ class Control:
         pipeline = self._redis.pipeline().hvals(self._evaluations).delete(self._evaluations)
         evaluations = map(Evaluation.model_validate_json, pipeline.execute()[0])
         return sorted(evaluations, key=lambda evaluation: evaluation.steps)
+
+    def send_clip(self, clip: Clip) -> None:
+        self._redis.set(self._clip, clip.model_dump_json())
+
+    def take_clip(self) -> Clip | None:
+        encoded = self._redis.pipeline().get(self._clip).delete(self._clip).execute()[0]
+        return Clip.model_validate_json(encoded) if encoded else None
 
     def publish_status(self, status: Status) -> None:
         self._redis.set(self._status, status.model_dump_json(), ex=_STATUS_EXPIRY_SECONDS)

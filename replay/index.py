@@ -82,6 +82,13 @@ class ReplayIndex:
         self._priorities.set(numbers[still_held] % self._settings.capacity, priorities[still_held])
         self._top_priority = max(self._top_priority * _TOP_PRIORITY_DECAY, float(priorities.max()))
 
+    def mix_returns(self, numbers: Array, returns: Array, share: float) -> None:
+        """Give these returns a share in the targets of these transitions."""
+        still_held, kept = numbers >= self._oldest_number, 1 - share
+        slots, table = numbers[still_held] % self._settings.capacity, self._transitions
+        table["returns"][slots] = kept * table["returns"][slots] + share * returns[still_held]
+        table["discounts"][slots] *= kept
+
     def get_state(self) -> dict[str, Array]:
         priorities = self._priorities.get(self._slots(self._oldest_number, len(self)))
         return {

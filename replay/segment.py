@@ -47,7 +47,7 @@ class Segment:
     id: SegmentId
     actor_slot: int
     game: int
-    """The game's place in the fleet."""
+    """The game's number in the fleet."""
     novelty_weight: float
     ending: Ending
     carried_steps: int
@@ -59,6 +59,8 @@ class Segment:
     block_ends: Array
     blocks: bytes
     """Compressed frames: those that the first action saw, then the one that each action led to."""
+    places: Array
+    """For display only: the (room, x, y) that each new step led to, if the game tells."""
 
     @property
     def new_steps(self) -> int:
@@ -80,6 +82,10 @@ class Segment:
         """Those that the new steps led to."""
         return self.frames[self.spaces.stack_frames + self.carried_steps :]
 
+    @property
+    def last_observation(self) -> Array:
+        return self.frames[-self.spaces.stack_frames :].reshape(self.spaces.observation_shape)
+
     def encode(self) -> bytes:
         header = _HEADER.pack(
             FORMAT_VERSION,
@@ -98,7 +104,7 @@ class Segment:
             self.rewards.astype("<f4"),
             self.block_ends.astype("<u4"),
         )
-        parts = [header, *(array.tobytes() for array in arrays), self.blocks]
+        parts = [header, *(array.tobytes() for array in arrays), self.blocks, self.places.tobytes()]
         return _seal(body := b"".join(parts)) + body
 
     @classmethod
@@ -114,6 +120,7 @@ class Segment:
             [("", spaces.action_dtype, (steps,)), ("", "<f4", (steps,)), ("", "<u4", (blocks,))]
         )
         actions, rewards, block_ends = np.frombuffer(body, layout, 1, _HEADER.size)[0]
+        rest_bytes = body[_HEADER.size + layout.itemsize :]
         return cls(
             spaces=spaces,
             id=SegmentId(actor, sequence),
@@ -127,7 +134,8 @@ class Segment:
             actions=actions,
             rewards=rewards,
             block_ends=block_ends,
-            blocks=body[_HEADER.size + layout.itemsize :],
+            blocks=rest_bytes[: block_ends[-1]],
+            places=np.frombuffer(rest_bytes[block_ends[-1] :], np.uint8).reshape(-1, 3),
         )
 
 

@@ -10,7 +10,7 @@ from .segment import BLOCK_FRAMES, Ending, Segment
 
 
 def to_transitions(
-    segment: Segment, encoded_bytes: int, rewards: Array, gamma: float, n_steps: int
+    segment: Segment, encoded_bytes: int, rewards: Array, gammas: Array, n_steps: int
 ) -> Array:
     """`rewards` has a row for each step of the segment, and a column for each value head."""
     steps, heads = rewards.shape
@@ -26,7 +26,7 @@ def to_transitions(
     starts, stops = block_starts[first_block], block_starts[last_block + 1]
     ranges = list(zip(starts.tolist(), stops.tolist(), strict=True))
     checksums = {(a, b): zlib.crc32(segment.blocks[a:b]) for a, b in set(ranges)}
-    header_bytes = encoded_bytes - len(segment.blocks)
+    header_bytes = encoded_bytes - len(segment.blocks) - segment.places.nbytes
 
     transitions = np.empty(len(t), transition_dtype(heads))
     transitions["actor"], transitions["sequence"] = segment.id
@@ -37,6 +37,6 @@ def to_transitions(
     transitions["next_frame"] = t_next - first_block * BLOCK_FRAMES
     transitions["frame_number"] = t
     transitions["action"] = segment.actions[t]
-    transitions["returns"] = sum(gamma**k * padded[t + k] for k in range(n_steps))
-    transitions["discount"] = np.where(is_terminal, 0, gamma ** (t_next - t))
+    transitions["returns"] = sum(gammas**k * padded[t + k] for k in range(n_steps))
+    transitions["discounts"] = np.where(is_terminal[:, None], 0, gammas ** (t_next - t)[:, None])
     return transitions

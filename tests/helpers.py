@@ -83,7 +83,7 @@ def random_batch(size=8, heads=2, num_actions=3, seed=0, device=CPU):
         observations=random_frames(4 * size, rng).reshape(size, 4, 84, 84),
         actions=rng.integers(num_actions, size=size),
         returns=rng.normal(size=(size, heads)).astype(np.float32),
-        discounts=np.full(size, 0.9, np.float32),
+        discounts=np.full((size, heads), 0.9, np.float32),
         next_observations=random_frames(4 * size, rng).reshape(size, 4, 84, 84),
         importance_weights=np.ones(size, np.float32),
         shifts=rng.integers(-2, 3, size=(size, 2)),
@@ -112,7 +112,7 @@ def cut_into_segments(frames, rewards, ending, segment_steps, n_steps, ids, earl
     """One episode, which starts at frames[0]. The action of step t is t % 3."""
     first_observation = np.concatenate([np.zeros_like(frames[:1]).repeat(3, axis=0), frames[:1]])
     builder = SegmentBuilder(
-        Source(CATCH, ids, 0, 0, 0.0), first_observation, segment_steps, n_steps
+        Source(CATCH, ids, 0, 0), first_observation, segment_steps, n_steps
     )
     segments = []
     for t, reward in enumerate(rewards):

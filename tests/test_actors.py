@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from qfleet.actors import evaluation, rollout
 from qfleet.actors.acting_policy import ExploringPolicy
-from qfleet.actors.exploration import blend_heads, epsilon_greedy, novelty_weights, share_of_games
+from qfleet.actors.exploration import blend_heads, epsilon_greedy, share_of_games
 from qfleet.actors.lean_policy import LeanPolicy
 from qfleet.agent.cpu_inputs import cpu_inputs
 from qfleet.agent.policy import Policy
@@ -39,7 +39,7 @@ def test_epsilons_follow_the_ladder_at_every_fleet_size(fleet_size, games, monke
         return epsilon_greedy(values, epsilon, rng)
 
     monkeypatch.setattr(rollout, "epsilon_greedy", spy)
-    settings = small_settings({"games": 8, "epsilon.schedule": "ladder"})
+    settings = small_settings({"games": 8, "epsilon.schedule": "ladder", "bonus.beta": 0})
     for slot in range(fleet_size):
         rollout.Rollout(settings, Seat(slot, fleet_size), 0, new_ids()).step(
             ExploringPolicy(settings, CATCH, None), 0
@@ -60,9 +60,8 @@ def test_epsilon_is_the_chance_of_a_random_action():
 
 
 def test_only_explorers_heed_novelty():
-    weights = novelty_weights(4)
+    weights = np.array([0, 0.5, 0, 1])
     head_values = np.tile([[1.0, 0], [0, 1.5]], (4, 1, 1))
-    assert weights.tolist() == [0, 0.5, 0, 1]
     assert blend_heads(head_values, weights).argmax(axis=1).tolist() == [0, 0, 0, 1]
 
 

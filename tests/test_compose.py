@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from qfleet.cli.main import build_parser
+from qfleet.cli.parser import build_parser
 
 from .commands import LIGHT, fetch, require, wait_for
 

@@ -48,7 +48,7 @@ def batch_of(observations, actions, rewards, discounts, next_observations):
         None,
         torch.as_tensor(actions),
         next(floats)[:, None],
-        next(floats),
+        next(floats)[:, None],
         torch.ones(len(actions)),
     )
 
@@ -208,9 +208,9 @@ def test_rainbows_loss():
 
 
 def test_a_distribution_keeps_its_mass_on_an_atom_and_past_the_ends():
-    returns, support = torch.tensor([[0.0], [1], [-50]]), torch.tensor([[-1.0, 0, 1]])
+    returns, support = torch.tensor([[0.0], [1], [-50]]), torch.tensor([-1.0, 0, 1])
     probabilities = torch.tensor([0.25, 0.25, 0.5]).expand(3, 1, 3)
-    found = target_distributions(returns, torch.tensor([0.0, 1, 1]), probabilities, support)
+    found = target_distributions(returns, torch.tensor([[0.0], [1], [1]]), probabilities, support)
     assert found[:, 0].tolist() == [[0, 1, 0], [0, 0.25, 0.75], [1, 0, 0]]
 
 
@@ -251,7 +251,7 @@ def test_the_papers_schedules():
 @pytest.mark.parametrize(
     ("env", "name"),
     [
-        *(("pong", name) for name in ("nature", "apex", "rainbow")),
+        *(("pong", name) for name in ("nature", "apex", "rainbow", "dqn-cts")),
         *(("CartPole-v1", name) for name in ("mlp", "linear", "rainbow")),
         *(("FrozenLake-v1", name) for name in ("tabular", "td0", "quick")),
     ],

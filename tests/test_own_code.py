@@ -104,7 +104,7 @@ def test_the_learner_gets_what_the_actor_saw(
     np.testing.assert_array_equal(batch.observations, seen)
     goes_on = np.flatnonzero(np.arange(1, 29) % 7)
     np.testing.assert_array_equal(batch.next_observations[goes_on], np.array(seen)[goes_on + 1])
-    assert np.flatnonzero(batch.discounts == 0).tolist() == [6, 20]
+    assert np.flatnonzero(batch.discounts[:, 0] == 0).tolist() == [6, 20]
     assert batch.returns[:, 0].tolist() == [5] * 28
     assert len(np.unique(seen, axis=0)) > 2
 

@@ -39,7 +39,7 @@ def store_and_index(store, segments, n_steps):
     for delivery in store.deliveries():
         segment = Segment.decode(encoded := store.read([delivery])[0], CATCH)
         rewards = segment.rewards[:, None]
-        yield segment, to_transitions(segment, len(encoded), rewards, GAMMA, n_steps)
+        yield segment, to_transitions(segment, len(encoded), rewards, np.array([GAMMA]), n_steps)
         store.acknowledge([delivery], steps := steps + segment.new_steps)
 
 
@@ -76,7 +76,7 @@ def test_transitions_equal_a_naive_reference(
         is_terminal = last == length and ending == Ending.TERMINAL
         assert batch.actions[t] == t % 3
         assert batch.returns[t, 0] == pytest.approx(expected_return, abs=1e-5)
-        assert batch.discounts[t] == pytest.approx(0 if is_terminal else GAMMA ** (last - t))
+        assert batch.discounts[t, 0] == pytest.approx(0 if is_terminal else GAMMA ** (last - t))
         assert (batch.observations[t] == stack_at(frames, t)).all()
         assert (batch.next_observations[t] == stack_at(frames, last)).all()
 

@@ -75,13 +75,14 @@ def test_after_a_kill_steps_and_counts_follow_the_log_and_no_updates_are_owed(tm
     killed = Pipeline(settings, tmp_path, address).run_to(500)
     killed.learner.save()
     saved_updates = killed.learner.dqn.updates
-    counts = killed.run_to(1500).learner.ingest.get_state()[1]["counts"]
+    groups = killed.run_to(1500).learner.ingest.get_state()[1]
     rows = killed.kill().folder.episodes.read_text()
 
     resumed = Pipeline(settings, tmp_path, address)
     assert resumed.learner.ingest.steps == killed.learner.ingest.steps
     assert resumed.folder.episodes.read_text() == rows
-    assert_same_arrays(resumed.learner.ingest.get_state()[1]["counts"], counts)
+    for name in "counts", "mean_bonus":
+        assert_same_arrays(resumed.learner.ingest.get_state()[1][name], groups[name])
     while resumed.learner.tick():
         pass
     slack_updates = 3 * 4 * 16 // 16

@@ -29,7 +29,7 @@ from .helpers import (
 def test_targets_of_a_worked_example():
     online = torch.tensor([[[3.0, 2, 0], [0, 2, 2.5]]])
     target = torch.tensor([[[10.0, 20, 30], [1, 2, 3]]])
-    returns, discount = torch.tensor([[1.0, 0.25]]), torch.tensor([0.5])
+    returns, discount = torch.tensor([[1.0, 0.25]]), torch.tensor([[0.5, 0.5]])
     # Score follows action 0. Novelty follows action 1, the best for both heads summed.
     double, plain = (taken(target, best_actions(chooser)) for chooser in (online, target))
     assert td_targets(returns, discount, double).tolist() == [[6, 1.25]]
@@ -161,7 +161,7 @@ def test_each_frame_is_counted_once_and_a_step_gets_the_bonus_of_the_frame_it_le
     frames = np.zeros((25, 84, 84), np.uint8)
     frames[np.arange(25), 2 * np.random.default_rng(0).integers(3, size=25), :2] = 255
     expected = exploration_bonus(pseudo_count(*CTS().update(to_symbols(frames[1:]))), 0.05)
-    scorer, step = BonusScorer(BonusSettings(), CATCH), 0
+    scorer, step = BonusScorer(BonusSettings(head="shared"), CATCH), 0
     for segment in cut_into_segments(frames, [0] * 24, ending, 8, 3, new_ids()):
         bonuses = scorer.bonuses(segment, scorer.count(segment))
         first, step = step - segment.carried_steps, step + segment.new_steps
@@ -172,6 +172,6 @@ def test_each_frame_is_counted_once_and_a_step_gets_the_bonus_of_the_frame_it_le
 def test_the_bonus_has_its_own_head_or_is_added_before_clipping():
     rewards, bonuses = np.array([5.0, 0, -1]), np.full(3, 0.25)
     separate = head_rewards(rewards, bonuses, small_settings())
-    assert separate.tolist() == [[1, 0.25], [0, 0.25], [-1, 0.25]]
+    assert separate.tolist() == [[1, 0.2], [0, 0.2], [-1, 0.2]]
     shared = head_rewards(rewards, bonuses, small_settings({"bonus.head": "shared"}))
     assert shared.tolist() == [[1], [0.25], [-0.75]]

@@ -1,0 +1,55 @@
+"""Now and then during training, a short clip of the latest policy for TensorBoard."""
+
+import io
+import itertools
+import logging
+import time
+
+from ..agent.errors import QfleetError
+from ..agent.meters import Timer
+from ..agent.policy import Policy
+from ..agent.settings import Settings
+from ..agent.spaces import Spaces
+from ..envs.screens import show_game
+from ..replay.connection import Address
+from ..replay.control import Clip, Control
+from ..replay.weights import WeightsChannel
+from .film import film, write_gif
+
+FIRST_WAIT_SECONDS = 180.0
+MOST_SHARE_OF_TIME = 0.01
+_MOST_STEPS = 150
+# Waits grow, so that a long run's clips take little room.
+_WAIT_GROWTH = 1.25
+
+logger = logging.getLogger(__name__)
+
+
+class ClipRecorder:
+    def __init__(self, settings: Settings, spaces: Spaces, address: Address) -> None:
+        self._policy = Policy(settings, spaces)
+        self._weights, self._control = WeightsChannel(address), Control(address)
+        self._timer = Timer(FIRST_WAIT_SECONDS)
+
+    def record_if_due(self) -> None:
+        if not (self._timer.is_due() and (weights := self._weights.pull())):
+            return
+        started, wait_seconds = time.monotonic(), self._timer.period_seconds
+        self._policy.load_weights(weights.safetensors)
+        try:
+            gif = self._record(weights.steps, deadline=started + MOST_SHARE_OF_TIME * wait_seconds)
+        except QfleetError as error:  # A game that cannot be drawn can still be learned.
+            logger.warning("No clip was recorded: %s", error)
+        else:
+            self._control.send_clip(Clip(steps=weights.steps, gif=gif))
+        paid_off_seconds = (time.monotonic() - started) / MOST_SHARE_OF_TIME
+        self._timer = Timer(max(_WAIT_GROWTH * wait_seconds, paid_off_seconds))
+
+    def _record(self, seed: int, deadline: float) -> bytes:
+        game = show_game(self._policy.settings, seed)
+        pictures = itertools.islice(film(self._policy, game), _MOST_STEPS)
+        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, pictures)
+        write_gif(
+            itertools.chain([next(pictures)], in_time), game.steps_per_second, file := io.BytesIO()
+        )
+        return file.getvalue()

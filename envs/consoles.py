@@ -1,0 +1,97 @@
+"""Atari games on consoles of their own, which unlike the vector environment show RAM and colour."""
+
+from typing import NamedTuple
+
+import numpy as np
+from ale_py import ALEInterface, LoggerMode, roms
+
+from ..agent.arrays import FRAME_SHAPE, OBSERVATION_SHAPE, Array
+from ..agent.settings import Protocol
+from ..agent.spaces import Spaces
+from .atari import FRAMES_PER_STEP, MAX_FRAMES_PER_GAME, MOST_NOOPS, STICKINESS
+from .games import Outcome
+
+
+class PlaceBytes(NamedTuple):
+    room: int
+    x: int
+    y: int
+
+
+# Where in the RAM a game keeps the player's place. It is for display, and no agent sees it.
+PLACE_BYTES = {"montezuma_revenge": PlaceBytes(room=3, x=42, y=43)}
+
+
+class ConsoleGames:
+    """Gives the frames that `AtariGames` gives."""
+
+    def __init__(
+        self, rom: str, protocol: Protocol, seeds: Array, max_frames: int = MAX_FRAMES_PER_GAME
+    ) -> None:
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self._consoles = [_console(rom, protocol, int(seed)) for seed in seeds]
+        self._generators = [np.random.default_rng(seed) for seed in seeds]
+        self._actions = self._consoles[0].getMinimalActionSet()
+        self.action_names = [action.name for action in self._actions]
+        self._most_noops, self._max_frames = MOST_NOOPS[protocol], max_frames
+        self._place_bytes = PLACE_BYTES.get(rom)
+        self._taps = list(map(_area_taps, self._consoles[0].getScreenDims(), FRAME_SHAPE))
+        self.spaces = Spaces(num_actions=len(self._actions))
+        self.observations: Array = np.zeros((len(seeds), *OBSERVATION_SHAPE), np.uint8)
+        for game in range(len(seeds)):
+            self._restart(game)
+
+    def step(self, actions: Array) -> Outcome:
+        consoles = self._consoles
+        rewards, frames = map(np.array, zip(*map(self._play, consoles, actions), strict=True))
+        self.observations = np.concatenate([self.observations[:, 1:], frames[:, None]], axis=1)
+        terminated = np.array([it.game_over(with_truncation=False) for it in consoles])
+        played_frames = np.array([it.getEpisodeFrameNumber() for it in consoles])
+        out_of_time = played_frames + FRAMES_PER_STEP > self._max_frames
+        places = np.array(list(map(self._place, consoles))) if self._place_bytes else None
+        for game in np.flatnonzero(terminated | out_of_time).tolist():
+            self._restart(game)
+        return Outcome(frames, rewards, terminated, out_of_time & ~terminated, places)
+
+    def screen(self, game: int) -> Array:
+        return self._consoles[game].getScreenRGB()
+
+    def _play(self, console: ALEInterface, action: int) -> tuple[int, Array]:
+        reward = sum(console.act(self._actions[action]) for _ in range(FRAMES_PER_STEP - 1))
+        screen_before = console.getScreenGrayscale()
+        reward += console.act(self._actions[action])
+        return reward, self._shrink(np.maximum(screen_before, console.getScreenGrayscale()))
+
+    def _restart(self, game: int) -> None:
+        console = self._consoles[game]
+        console.reset_game()
+        for _ in range(self._generators[game].integers(self._most_noops, endpoint=True)):
+            console.act(console.getLegalActionSet()[0])
+        self.observations[game] = 0
+        self.observations[game, -1] = self._shrink(console.getScreenGrayscale())
+
+    def _place(self, console: ALEInterface) -> Array:
+        room, x, height = console.getRAM()[list(self._place_bytes or ())]
+        return np.array([room, x, ~height])
+
+    def _shrink(self, screen: Array) -> Array:
+        for lines, shares in reversed(self._taps):
+            screen = np.einsum("ot,otw->ow", shares, screen.T[lines])
+        shrunk: Array = np.rint(screen).astype(np.uint8)
+        return shrunk
+
+
+def _console(rom: str, protocol: Protocol, seed: int) -> ALEInterface:
+    console = ALEInterface()
+    console.setInt("random_seed", seed)
+    console.setFloat("repeat_action_probability", STICKINESS[protocol])
+    console.loadROM(str(roms.get_rom_path(rom)))
+    return console
+
+
+def _area_taps(before: int, after: int) -> tuple[Array, Array]:
+    """For each line of the shrunk picture, the lines that it covers and the share of each."""
+    edges = np.linspace(0, before, after + 1)[:, None]
+    lines = edges[:-1].astype(int) + np.arange(before // after + 2)
+    shares = (np.minimum(edges[1:], lines + 1) - np.maximum(edges[:-1], lines)).clip(min=0)
+    return lines.clip(max=before - 1), (shares * after / before).astype(np.float32)

@@ -1,0 +1,135 @@
+"""Sorts runs into what may be compared, and gives each its curve and its final score."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ..agent.arrays import Array
+from ..agent.errors import QfleetError
+from ..envs.names import atari_games
+from .published import Curve
+from .runs import Run
+from .variants import variant_names
+
+Axis: TypeAlias = Literal["step", "seconds"]
+
+NO_PROTOCOL = "other"
+FINAL_SHARE = 0.1
+LEAST_GAMES_IN_A_MEAN = 10
+_CURVE_POINTS = 100
+# A run that failed early would otherwise cut every other one down to its length.
+_LEAST_SHARE_OF_MEDIAN_STEPS = 0.5
+
+
+@dataclass(frozen=True)
+class Result:
+    run: Run
+    variant: str
+    steps: int
+    episodes: Array
+
+    def mean_score(self, axis: Axis, end: float, window: float) -> float:
+        """Of the games that ended in the window, or of the last few if those are more."""
+        first, last = self.episodes[axis].searchsorted([end - window, end], side="right")
+        scores = self.episodes["score"][max(0, min(first, last - LEAST_GAMES_IN_A_MEAN)) : last]
+        return float(scores.mean()) if len(scores) else np.nan
+
+
+@dataclass
+class Game:
+    env: str
+    results: dict[str, list[Result]]
+    """By variant, in the order of their seeds."""
+
+    @property
+    def steps(self) -> int:
+        """Where final scores are taken: the length of the shortest run."""
+        return min(result.steps for results in self.results.values() for result in results)
+
+    def final_scores(self, variant: str) -> Array:
+        window = FINAL_SHARE * self.steps
+        return np.array([it.mean_score("step", self.steps, window) for it in self.results[variant]])
+
+    def curve(self, variant: str, axis: Axis) -> Curve:
+        """Over the stretch in which every seed has a score."""
+        results = self.results[variant]
+        start = max(result.episodes[axis][0] for result in results)
+        end = max(start, min(result.episodes[axis][-1] for result in results))
+        x = np.unique(np.linspace(start, end, _CURVE_POINTS))
+        window = end / _CURVE_POINTS
+        scores = np.array([[it.mean_score(axis, point, window) for point in x] for it in results])
+        return Curve(x, scores.mean(axis=0), scores.min(axis=0), scores.max(axis=0))
+
+
+@dataclass
+class Comparison:
+    """The runs of one protocol."""
+
+    protocol: str
+    games: list[Game] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def variants(self) -> list[str]:
+        return sorted({variant for game in self.games for variant in game.results})
+
+    def common_games(self, variants: list[str]) -> list[Game]:
+        return [game for game in self.games if game.results.keys() >= set(variants)]
+
+
+def score_table(games: list[Game], variant: str) -> Array:
+    """As (seed, game). Each game gives as many seeds as the one with the fewest, to weigh alike."""
+    columns = [game.final_scores(variant) for game in games]
+    return np.array(list(zip(*columns, strict=False)))
+
+
+def compare(runs: list[Run]) -> tuple[list[Comparison], list[str]]:
+    """Also returns a note for each run that cannot be read or has nothing to show."""
+    by_protocol: dict[str, list[tuple[Run, int, Array]]] = defaultdict(list)
+    notes = []
+    for run in runs:
+        try:
+            settings, steps, episodes = run.settings, run.status().steps, run.episodes()
+        except QfleetError as error:
+            notes.append(f"{run.path} is left out: {error}.")
+            continue
+        if not len(episodes):
+            notes.append(f"{run.path} is left out: it has finished no game.")
+            continue
+        protocol = settings.protocol if settings.env in atari_games() else NO_PROTOCOL
+        by_protocol[protocol].append((run, max(steps, int(episodes["step"][-1])), episodes))
+    return [_comparison(*item) for item in sorted(by_protocol.items(), reverse=True)], notes
+
+
+def _comparison(protocol: str, runs: list[tuple[Run, int, Array]]) -> Comparison:
+    comparison, names = Comparison(protocol), variant_names([run.settings for run, *_ in runs])
+    by_env: dict[str, list[Result]] = defaultdict(list)
+    for name, (run, steps, episodes) in zip(names, runs, strict=True):
+        by_env[run.settings.env].append(Result(run, name, steps, episodes))
+    for env, results in sorted(by_env.items()):
+        game = Game(env, {})
+        for result in _usable(results, comparison.notes):
+            game.results.setdefault(result.variant, []).append(result)
+        comparison.games.append(game)
+    return comparison
+
+
+def _usable(results: list[Result], notes: list[str]) -> list[Result]:
+    # All must have finished a game by the step at which they are compared.
+    least_steps = max(
+        _LEAST_SHARE_OF_MEDIAN_STEPS * median(result.steps for result in results),
+        *(result.episodes["step"][0] for result in results),
+    )
+    kept: dict[tuple[str, int], Result] = {}
+    for result in sorted(results, key=lambda it: -it.steps):
+        key, path = (result.variant, result.run.settings.seed), result.run.path
+        if result.steps < least_steps:
+            notes.append(
+                f"{path} is left out: at {result.steps:,} steps, it is far shorter than others."
+            )
+        elif kept.setdefault(key, result) is not result:
+            notes.append(f"{path} is left out: {kept[key].run.path} has its settings and its seed.")
+    return [kept[key] for key in sorted(kept)]

@@ -1,0 +1,59 @@
+"""Describes a policy well enough that a program without qfleet's environments can play it."""
+
+from statistics import fmean
+from typing import Any
+
+from ..agent.arrays import FRAME_SHAPE, STACK_FRAMES
+from ..agent.config import to_values
+from ..agent.exports import Description, Export, Observations, Scores
+from ..agent.policy import Policy
+from ..agent.settings import Settings
+from ..envs.atari import FRAMES_PER_STEP, MOST_NOOPS, STICKINESS
+from ..envs.registry import is_atari, most_frames
+from ..envs.screens import show_game
+
+
+def write_export(export: Export, policy: Policy, scores: list[float]) -> None:
+    settings, spaces = policy.settings, policy.spaces
+    description = Description(
+        env=settings.env,
+        protocol=settings.protocol if is_atari(settings.env) else None,
+        steps=policy.steps,
+        observations=Observations(
+            kind=spaces.kind,
+            size=spaces.size,
+            shape=list(spaces.observation_shape),
+            dtype=spaces.frame_dtype.name,
+        ),
+        preprocessing=_preprocessing(settings, spaces.kind),
+        actions=show_game(settings, seed=0).action_names,
+        scores=Scores(mean=fmean(scores), scores=scores, epsilon=settings.eval.epsilon),
+        settings=to_values(settings),
+    )
+    export.write(description, policy.network.get_state())
+
+
+def _preprocessing(settings: Settings, kind: str) -> dict[str, Any]:
+    if kind != "image":
+        steps = {
+            "vector": "gymnasium.spaces.flatten",
+            "features": "the features of each action",
+            "discrete": "the state's number, from 0",
+        }
+        return {"observation": steps[kind]}
+    pictures = {
+        "colour": "grey, 0 to 255",
+        "resize": {"to": FRAME_SHAPE, "by": "area"},
+        "stack": {"frames": STACK_FRAMES, "order": "oldest first", "padding": "zero"},
+    }
+    if not is_atari(settings.env):
+        return pictures
+    return pictures | {
+        "frame_skip": FRAMES_PER_STEP,
+        "max_over_last_frames": 2,
+        "repeat_action_probability": STICKINESS[settings.protocol],
+        "noop_max": MOST_NOOPS[settings.protocol],
+        "terminal_on_life_loss": False,
+        "full_action_space": False,
+        "max_frames": most_frames(settings),
+    }

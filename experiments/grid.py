@@ -1,0 +1,100 @@
+"""From a sweep's file to its cells, all checked before any starts."""
+
+import itertools
+import math
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..agent.config import Values, to_values
+from ..agent.errors import QfleetError
+from ..agent.run_folder import RunFolder, with_config_file
+from ..agent.settings import Settings
+from ..deploy.job import Launch, Network
+from ..deploy.launch import plan_launch
+from ..deploy.recipe import settle
+from .variants import defining_values
+
+MOST_CELLS = 2_000
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class Cell:
+    launch: Launch
+    seconds: float
+    """The training time that it gets in all."""
+
+    @property
+    def name(self) -> str:
+        return self.launch.folder.path.name
+
+
+def plan_cells(file: Path, out: Path, network: Network) -> list[Cell]:
+    written = with_config_file({}, file)
+    axes = _axes(written, file)
+    folders = _existing_runs(out)
+    cells: dict[Path, Cell] = {}
+    for combination in itertools.product(*axes.values()):
+        chosen = dict(zip(axes, combination, strict=True))
+        try:
+            wanted = settle({"tensorboard": False} | written | chosen, saved=None)
+            path = folders.setdefault(_identity(wanted), out / _name(wanted, list(axes)))
+            if path in cells:
+                raise QfleetError(f"it is the same run as {path.name}")
+            _check_folder(RunFolder(path), wanted)
+            # A run's minutes bound one invocation, and a cell's are for all of them together.
+            launch = plan_launch(to_values(replace(wanted, minutes=None)), path, network)
+        except QfleetError as error:
+            cell = ", ".join(f"{key} = {value!r}" for key, value in chosen.items())
+            raise QfleetError(f"{file}{bool(cell) * f', where {cell}'}: {error}") from None
+        cells[path] = Cell(launch, 60 * (wanted.minutes or math.inf))
+    return list(cells.values())
+
+
+def _axes(written: Values, file: Path) -> dict[str, list[object]]:
+    """Seeds come first, so that a sweep that is cut short has some of everything."""
+    if "env" not in written:
+        raise QfleetError(f'{file} names no games; list them as in env = ["pong", "boxing"]')
+    keys = sorted(written, key=lambda key: key != "seed")
+    axes = {key: written[key] for key in keys if isinstance(written[key], list)}
+    for key, values in axes.items():
+        if not values:
+            raise QfleetError(f"{file}: {key} is an empty list")
+        if key in ("steps", "minutes"):
+            raise QfleetError(f"{file}: {key} takes one value; curves show the shorter lengths")
+    if (count := math.prod(map(len, axes.values()))) > MOST_CELLS:
+        raise QfleetError(f"{file} has {count:,} cells, and a sweep has at most {MOST_CELLS:,}")
+    return axes
+
+
+def _identity(settings: Settings) -> tuple[object, ...]:
+    return settings.env, settings.protocol, settings.seed, *defining_values(settings).values()
+
+
+def _existing_runs(out: Path) -> dict[tuple[object, ...], Path]:
+    """By their settings and not their names, so that a grid can gain an axis and keep its runs."""
+    folders = [RunFolder(config.parent) for config in sorted(out.glob("*/config.toml"))]
+    return {_identity(folder.read_settings()): folder.path for folder in folders}
+
+
+def _name(settings: Settings, axes: list[str]) -> str:
+    values = to_values(settings)
+    keys = [*(key for key in axes if key not in ("env", "seed")), "seed"]
+    name = "_".join([settings.env, *(f"{key}={values[key]}" for key in keys)])
+    if len(name) > _LONGEST_NAME:
+        raise QfleetError("it has too many axes to name a folder by")
+    return re.sub(r"[^\w.=+-]", "-", name)
+
+
+def _check_folder(folder: RunFolder, wanted: Settings) -> None:
+    if folder.is_unused() or _identity(saved := folder.read_settings()) == _identity(wanted):
+        return
+    before, after = to_values(saved), to_values(wanted)
+    key = next(
+        k for k in ("env", "protocol", "seed", *defining_values(saved)) if before[k] != after[k]
+    )
+    raise QfleetError(
+        f"{folder.path} was trained with {key} = {before[key]!r}, not {after[key]!r}; "
+        "list both values, or choose another --out"
+    )

@@ -1,0 +1,85 @@
+"""One HTML page that compares runs, and needs no other file and no network."""
+
+import base64
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ..agent.errors import QfleetError
+from ..agent.run_folder import write_atomically
+from . import tables
+from .comparison import FINAL_SHARE, LEAST_GAMES_IN_A_MEAN, Comparison, compare
+from .figures import colours_of, curves_figure, intervals_figure
+from .published import ASSETS, published_curves
+from .runs import Run
+from .statistics import LEAST_SEEDS_FOR_INTERVAL, Estimate
+
+_TABLES = {
+    "aggregates": tables.aggregate_rows,
+    "improvements": tables.improvement_rows,
+    "games": tables.game_rows,
+    "runs": tables.run_rows,
+    "curves": tables.curve_rows,
+}
+
+
+def write_report(runs: list[Run], out: Path) -> Path:
+    """Returns the folder beside the page, which holds a copy of each figure and table."""
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise QfleetError(f"{out} should end in .html")
+    comparisons, notes = compare(runs)
+    if not comparisons:
+        raise QfleetError(f"there is nothing to report: {notes[0]}")
+    sections = list(map(_section, comparisons))
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ASSETS), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["base64"] = lambda text: base64.b64encode(_encoded(text)).decode()
+    page = templates.get_template("report.html").render(
+        sections=sections,
+        notes=notes,
+        least_seeds=LEAST_SEEDS_FOR_INTERVAL,
+        final_share=FINAL_SHARE,
+        least_games=LEAST_GAMES_IN_A_MEAN,
+    )
+    (folder := out.with_name(f"{out.stem}-files")).mkdir(parents=True, exist_ok=True)
+    for section in sections:
+        for name, text in section["files"].items():
+            write_atomically(folder / name, _encoded(text))
+    write_atomically(out, _encoded(page))
+    return folder
+
+
+def _section(comparison: Comparison) -> dict[str, Any]:
+    protocol, colours = comparison.protocol, colours_of(comparison.variants)
+    rows = {name: list(make(comparison)) for name, make in _TABLES.items()}
+    curves = dict(_curve_figures(comparison, colours))
+    files = {f"{protocol}-{name}.csv": tables.to_csv(it) for name, it in rows.items() if it}
+    if aggregates := rows["aggregates"]:
+        estimates = {it["variant"]: Estimate(it["iqm"], it["low"], it["high"]) for it in aggregates}
+        label = "interquartile mean of human-normalised scores"
+        files[f"{protocol}-aggregates.svg"] = intervals_figure(label, estimates, colours)
+    return {"comparison": comparison, "rows": rows, "curves": list(curves), "files": files | curves}
+
+
+def _curve_figures(comparison: Comparison, colours: dict[str, str]) -> Iterator[tuple[str, str]]:
+    for game in comparison.games:
+        stem = f"{comparison.protocol}-{re.sub(r'[^A-Za-z0-9_-]', '-', game.env)[:100]}"
+        by_steps = {variant: game.curve(variant, "step") for variant in game.results}
+        runs = [result.run for results in game.results.values() for result in results]
+        if not any(
+            run.settings.episode_steps for run in runs
+        ):  # Another limit is another protocol.
+            steps = max(curve.x[-1] for curve in by_steps.values())
+            by_steps |= published_curves(game.env, comparison.protocol, steps)
+        yield f"{stem}-by-steps.svg", curves_figure(game.env, "steps", by_steps, colours)
+        by_seconds = {variant: game.curve(variant, "seconds") for variant in game.results}
+        by_minutes = {name: curve._replace(x=curve.x / 60) for name, curve in by_seconds.items()}
+        yield f"{stem}-by-time.svg", curves_figure(game.env, "minutes", by_minutes, colours)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="replace")  # A folder's name need not be valid text.

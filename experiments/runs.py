@@ -1,0 +1,86 @@
+"""A run's results, read from its folder. The run may still be live."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ..agent.arrays import Array
+from ..agent.errors import Damaged, QfleetError
+from ..agent.run_folder import RunFolder
+from ..agent.settings import Settings
+from ..agent.status import Status, saved_status
+from ..deploy.live_runs import find_live_run
+
+_COLUMNS = np.dtype(
+    [
+        ("step", int),
+        ("seconds", float),
+        ("actor", int),
+        ("score", float),
+        ("length", int),
+        ("novelty_weight", float),
+    ]
+)
+
+
+class Run:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._folder = RunFolder(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self._folder.read_settings()
+
+    def status(self) -> Status:
+        live = find_live_run(self._folder)
+        return live.status() if live else saved_status(self._folder)
+
+    def episodes(self, explorers: bool = False) -> Array:
+        """The rows of `episodes.csv`: the games played for score alone, or else the explorers'."""
+        path = self._folder.episodes
+        text = path.read_text("utf-8", errors="replace") if path.exists() else ""
+        # A live run may be in the middle of the last line.
+        lines = text.split("\n")[1:-1]
+        try:
+            rows = (
+                np.loadtxt(lines, _COLUMNS, delimiter=",", ndmin=1)
+                if lines
+                else np.zeros(0, _COLUMNS)
+            )
+        except ValueError as error:
+            raise Damaged(path, error) from None
+        chosen: Array = rows[(rows["novelty_weight"] > 0) == explorers]
+        return chosen
+
+    def evaluate(self, episodes: int = 10, seed: int = 0) -> list[float]:
+        """The scores of new games, played with the latest checkpoint."""
+        from ..actors.evaluation import Match
+        from ..agent.policy import load_policy
+
+        return Match(load_policy(self.path), episodes, seed).play()
+
+
+def find_runs(*folders: str | os.PathLike[str]) -> list[Run]:
+    """The runs that these folders are or hold, at any depth, each once."""
+    found: dict[Path, Run] = {}
+    for folder in map(Path, folders):
+        if not (paths := list(_run_paths(folder))):
+            raise QfleetError(f"there is no run in {folder}")
+        found |= {path.resolve(): Run(path) for path in paths}
+    return list(found.values())
+
+
+def _run_paths(top: Path) -> Iterator[Path]:
+    for place, inner, _ in os.walk(top, followlinks=True):
+        folder = RunFolder(Path(place))
+        if folder.config.is_file() and folder.status.is_file():
+            inner.clear()
+            yield folder.path
+        inner.sort()

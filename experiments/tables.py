@@ -1,0 +1,102 @@
+"""The report's numbers, as rows that both the page and the CSV files show."""
+
+import csv
+import io
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .comparison import Comparison, score_table
+from .published import human_normalised
+from .statistics import Estimate, estimate, interquartile_mean, mean, probability_of_improvement
+
+Row: TypeAlias = dict[str, Any]
+
+# A spreadsheet runs a cell that starts with one of these, unless a quote comes first.
+_FORMULA_STARTS = "=", "+", "-", "@"
+
+
+def run_rows(comparison: Comparison) -> Iterator[Row]:
+    for game in comparison.games:
+        for variant, results in game.results.items():
+            for result, score in zip(results, game.final_scores(variant), strict=True):
+                yield {
+                    "run": str(result.run.path),
+                    "env": game.env,
+                    "variant": variant,
+                    "seed": result.run.settings.seed,
+                    "steps": result.steps,
+                    "scored_at_steps": game.steps,
+                    "score": score,
+                    "human_normalised": human_normalised(game.env, score),
+                }
+
+
+def game_rows(comparison: Comparison) -> Iterator[Row]:
+    for game in comparison.games:
+        for variant in game.results:
+            scores = score_table([game], variant)
+            yield {
+                "env": game.env,
+                "variant": variant,
+                "seeds": len(scores),
+                "steps": game.steps,
+                **_columns("mean", estimate(mean, scores)),
+                "human_normalised": human_normalised(game.env, scores.mean()),
+            }
+
+
+def aggregate_rows(comparison: Comparison) -> Iterator[Row]:
+    """Over the games that every variant has played, and that have a human's score."""
+    common = comparison.common_games(comparison.variants)
+    games = [game for game in common if human_normalised(game.env, 0) is not None]
+    envs = [game.env for game in games]
+    for variant in comparison.variants if games else []:
+        scores = np.vectorize(human_normalised)(envs, score_table(games, variant))
+        yield {
+            "variant": variant,
+            "games": " ".join(envs),
+            "seeds": len(scores),
+            **_columns("iqm", estimate(interquartile_mean, scores)),
+        }
+
+
+def improvement_rows(comparison: Comparison) -> Iterator[Row]:
+    for y, x in combinations(comparison.variants, 2):
+        if games := comparison.common_games([x, y]):
+            tables = score_table(games, x), score_table(games, y)
+            yield {
+                "variant": x,
+                "against": y,
+                "games": " ".join(game.env for game in games),
+                "seeds": min(map(len, tables)),
+                **_columns("probability", estimate(probability_of_improvement, *tables)),
+            }
+
+
+def curve_rows(comparison: Comparison) -> Iterator[Row]:
+    for game in comparison.games:
+        for variant in game.results:
+            for axis in "step", "seconds":
+                curve = game.curve(variant, axis)
+                for point in zip(*curve, strict=True):
+                    place = {"env": game.env, "variant": variant, "axis": axis}
+                    yield place | dict(zip(curve._fields, point, strict=True))
+
+
+def to_csv(rows: list[Row]) -> str:
+    writer = csv.DictWriter(file := io.StringIO(), list(rows[0]))
+    writer.writeheader()
+    writer.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)
+    return file.getvalue()
+
+
+def _as_text(value: object) -> object:
+    is_formula = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
+def _columns(name: str, found: Estimate) -> Row:
+    return {name: found.value, "low": found.low, "high": found.high}

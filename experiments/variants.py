@@ -1,0 +1,41 @@
+"""A variant is a recipe: the runs that differ only in game, seed and how they were looked after."""
+
+from collections.abc import Sequence
+
+from ..agent.config import Values, to_values
+from ..agent.presets import PRESETS
+from ..agent.settings import Settings
+
+_NOT_OF_THE_RECIPE = (
+    *("env", "protocol", "seed", "steps", "minutes", "tensorboard", "checkpoint-minutes"),
+    *("eval.every-steps", "eval.episodes", "eval.epsilon"),
+)
+
+
+def defining_values(settings: Settings) -> Values:
+    values = {key: it for key, it in to_values(settings).items() if key not in _NOT_OF_THE_RECIPE}
+    return values | {"device": settings.device.partition(":")[0]}
+
+
+def variant_names(all_settings: Sequence[Settings]) -> list[str]:
+    """A name for each, from the settings in which they differ. Equal recipes get equal names."""
+    recipes = list(map(defining_values, all_settings))
+    differing = [key for key in recipes[0] if len({recipe[key] for recipe in recipes}) > 1]
+    if "preset" not in differing:
+        return [_describe(recipe, differing) or recipe["preset"] for recipe in recipes]
+    defaults, names = to_values(Settings()), []
+    for recipe in recipes:
+        presets = defaults | PRESETS[recipe["preset"]] | {"preset": recipe["preset"]}
+        changes = _describe(recipe, [key for key in differing if recipe[key] != presets[key]])
+        names.append(", ".join(filter(None, [recipe["preset"], changes])))
+    return names
+
+
+def _describe(recipe: Values, keys: list[str]) -> str:
+    return ", ".join(f"{key} = {_shown(recipe[key])}" for key in keys)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "unset" if value is None else str(value)

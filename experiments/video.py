@@ -1,0 +1,71 @@
+"""Records a game of a run or an export as MP4 or GIF."""
+
+import io
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+import av
+import numpy as np
+from PIL import Image
+
+from ..actors.film import film, write_gif
+from ..agent.arrays import Array
+from ..agent.checkpoints import load_checkpoint
+from ..agent.errors import QfleetError
+from ..agent.policy import Policy
+from ..agent.run_folder import RunFolder, write_atomically
+from ..envs.screens import show_game
+from ..learner.counts import exploration_bonus, pseudo_count
+from ..learner.density import make_density_model
+
+# All of a GIF's pictures are held in memory.
+MOST_GIF_STEPS = 2_000
+
+
+def record_video(policy: Policy, source: Path, out: Path, seed: int, most_steps: int | None) -> int:
+    """Returns the number of steps recorded."""
+    write = {".mp4": _write_mp4, ".gif": write_gif}.get(out.suffix.lower())
+    if write is None:
+        raise QfleetError(f"{out} should end in .mp4 or .gif")
+    if write is write_gif and (most_steps := most_steps or MOST_GIF_STEPS) > MOST_GIF_STEPS:
+        raise QfleetError(f"a GIF holds at most {MOST_GIF_STEPS:,} steps; an MP4 has no limit")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    game, steps = show_game(policy.settings, seed), 0
+
+    def pictures() -> Iterable[Image.Image]:
+        nonlocal steps
+        for picture in islice(film(policy, game, _bonus_function(policy, source)), most_steps):
+            steps += 1
+            yield picture
+
+    write(pictures(), game.steps_per_second, file := io.BytesIO())
+    write_atomically(out, file.getvalue())
+    return steps
+
+
+def _bonus_function(policy: Policy, source: Path) -> Callable[[Array], float] | None:
+    """From a copy of the run's counts. An export has none."""
+    settings = policy.settings.bonus
+    if not (settings.beta and (checkpoint := load_checkpoint(RunFolder(source), ["counts"]))):
+        return None
+    model, to_inputs = make_density_model(settings, policy.spaces)
+    model.set_state(checkpoint.groups["counts"])
+
+    def bonus_of(frames: Array) -> float:
+        count = pseudo_count(*model.update(to_inputs(frames)))
+        return float(exploration_bonus(count, settings.beta)[0])
+
+    return bonus_of
+
+
+def _write_mp4(pictures: Iterable[Image.Image], steps_per_second: float, file: BinaryIO) -> None:
+    with av.open(file, "w", format="mp4") as container:
+        stream = container.add_stream("h264", Fraction(steps_per_second).limit_denominator(100))
+        for picture in pictures:
+            if not stream.codec_context.is_open:
+                stream.width, stream.height = picture.size
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture))))
+        container.mux(stream.encode())

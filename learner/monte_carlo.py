@@ -1,0 +1,63 @@
+"""The mixed Monte Carlo update: y = (1 - share) (R + gamma^n Q(s', a')) + share G.
+
+That is a TD target with other returns and a smaller discount. So when an episode ends, its
+transitions are rewritten in the replay, and the update knows nothing of it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+
+from ..agent.arrays import Array
+from ..replay.index import ReplayIndex
+from ..replay.segment import Ending, Segment
+
+
+@dataclass
+class _Episode:
+    numbers: list[Array] = field(default_factory=list)
+    rewards: list[Array] = field(default_factory=list)
+    next_step: int = 0
+    added_when_last_heard: int = 0
+
+
+class MonteCarloMixer:
+    def __init__(
+        self, share: float, gammas: Array, index: ReplayIndex, value_of: Callable[[Array], Array]
+    ) -> None:
+        self._share, self._gammas = share, gammas
+        self._index, self._value_of = index, value_of
+        self._open: dict[tuple[int, int], _Episode] = {}
+
+    def add(self, segment: Segment, rewards: Array) -> None:
+        """`rewards` are those of the segment's transitions, which are the index's newest."""
+        game, index = (segment.id.actor, segment.game), self._index
+        episode = self._open.pop(game, _Episode())
+        first_step = segment.episode_steps - len(segment.actions)
+        if first_step != episode.next_step:  # The steps before a lost segment have no known return.
+            episode = _Episode()
+        episode.numbers.append(np.arange(index.added - len(rewards), index.added))
+        episode.rewards.append(rewards)
+        episode.next_step, episode.added_when_last_heard = first_step + len(rewards), index.added
+        if segment.ending == Ending.CONTINUES:
+            self._open[game] = episode
+        elif segment.ends_episode:
+            returns = self._returns(np.concatenate(episode.rewards), segment)
+            index.mix_returns(np.concatenate(episode.numbers), returns, self._share)
+            self._forget_lost_games()
+
+    def _returns(self, rewards: Array, last: Segment) -> Array:
+        """G[t] = r[t] + gamma G[t+1]. What a time limit cut off is the last state's value."""
+        tail = np.zeros(len(self._gammas))
+        if last.ending == Ending.TIME_LIMIT:
+            tail = self._value_of(last.last_observation)
+        backwards = accumulate(rewards[::-1], lambda g, r: r + self._gammas * g, initial=tail)
+        return np.array(list(backwards))[:0:-1]
+
+    def _forget_lost_games(self) -> None:
+        oldest_number = self._index.added - len(self._index)
+        for game, episode in list(self._open.items()):
+            if episode.added_when_last_heard < oldest_number:
+                del self._open[game]
