@@ -76,7 +76,7 @@ def status_table(status: Status) -> Table:
         if status.bottleneck == "learner" and status.learner_pid is None:
             rows["bottleneck"] = "learner (it is starting, or paused)"
     if status.advice:
-        rows["to go faster"] = status.advice
+        rows["advice"] = status.advice
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
     for row in rows.items():

@@ -70,9 +70,8 @@ def _curve_figures(comparison: Comparison, colours: dict[str, str]) -> Iterator[
         stem = f"{comparison.protocol}-{re.sub(r'[^A-Za-z0-9_-]', '-', game.env)[:100]}"
         by_steps = {variant: game.curve(variant, "step") for variant in game.results}
         runs = [result.run for results in game.results.values() for result in results]
-        if not any(
-            run.settings.episode_steps for run in runs
-        ):  # Another limit is another protocol.
+        # Another time limit makes another protocol.
+        if not any(run.settings.episode_steps for run in runs):
             steps = max(curve.x[-1] for curve in by_steps.values())
             by_steps |= published_curves(game.env, comparison.protocol, steps)
         yield f"{stem}-by-steps.svg", curves_figure(game.env, "steps", by_steps, colours)

@@ -78,9 +78,13 @@ def find_runs(*folders: str | os.PathLike[str]) -> list[Run]:
 
 
 def _run_paths(top: Path) -> Iterator[Path]:
+    seen = set()
     for place, inner, _ in os.walk(top, followlinks=True):
         folder = RunFolder(Path(place))
-        if folder.config.is_file() and folder.status.is_file():
+        if folder.path.resolve() in seen:  # Links can lead in a circle.
+            inner.clear()
+        elif folder.config.is_file() and folder.status.is_file():
             inner.clear()
             yield folder.path
+        seen.add(folder.path.resolve())
         inner.sort()

@@ -92,10 +92,8 @@ class Sweep:
             if job.device == "cuda":
                 devices = [it.device for it in running]
                 job.device = min((f"cuda:{n}" for n in range(count_gpus())), key=devices.count)
-            job.state, job.training = (
-                "running",
-                Training(replace(job.cell.launch, device=job.device)),
-            )
+            job.training = Training(replace(job.cell.launch, device=job.device))
+            job.state = "running"
 
     def _fits(self, jobs: list[Job]) -> bool:
         if self._most_at_once:

@@ -2,6 +2,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -93,6 +94,13 @@ class Commands:
             process.kill()
             process.wait()
             process.stdout.close()
+
+
+def write_documented_files(page):
+    """Those of a page's code blocks that begin with a file's name."""
+    text = (Path(__file__).parents[1] / "docs" / page).read_text()
+    for name, code in re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", text, re.DOTALL):
+        Path(name).write_text(code)
 
 
 def fetch(url):

@@ -111,9 +111,7 @@ def state_of(dqn):
 def cut_into_segments(frames, rewards, ending, segment_steps, n_steps, ids, early_cuts=()):
     """One episode, which starts at frames[0]. The action of step t is t % 3."""
     first_observation = np.concatenate([np.zeros_like(frames[:1]).repeat(3, axis=0), frames[:1]])
-    builder = SegmentBuilder(
-        Source(CATCH, ids, 0, 0), first_observation, segment_steps, n_steps
-    )
+    builder = SegmentBuilder(Source(CATCH, ids, 0, 0), first_observation, segment_steps, n_steps)
     segments = []
     for t, reward in enumerate(rewards):
         is_last = t == len(rewards) - 1 and ending != Ending.ABANDONED

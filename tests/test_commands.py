@@ -56,6 +56,7 @@ def test_a_live_run_scales_survives_a_dead_actor_and_stops(qfleet):
     url = tensorboard_url(train)
     first = qfleet.status_when("run", lambda status: status["updates"] > 0)
     assert first["bottleneck"] in ("actors", "learner")
+    qfleet.status_when("run", lambda status: status["advice"])
 
     qfleet("scale 3")
     grown = qfleet.status_when("run", lambda status: status["actors_running"] == 3, seconds=30)
@@ -176,4 +177,5 @@ def test_a_wheel_trains_from_a_folder_that_holds_the_users_own_modules(qfleet, t
     line = f"train pong --run run --no-tensorboard {LIGHT} --games 4 --steps 600"
     subprocess.run([python.with_name("qfleet"), *line.split()], check=True, timeout=200)
     assert checkpoint("run").description["updates"] > 0
+    assert (packages / "qfleet" / "experiments" / "assets" / "report.html").exists()
     assert list((packages / "qfleet" / "learner" / "__pycache__").glob("context_trees*.nbi"))

@@ -1,7 +1,6 @@
 """Any Gymnasium environment, and users' own environments, networks and policies."""
 
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +25,7 @@ from qfleet.envs import registry
 from qfleet.replay.control import Seat
 from qfleet.replay.store import SegmentStore
 
+from .commands import write_documented_files
 from .helpers import Pipeline, fetch_batch, new_ids, preset_settings
 
 BINARY = gym_spaces.Discrete(2)
@@ -55,11 +55,6 @@ def noise(monkeypatch):
         return preset_settings("grid4x3", changes)
 
     return settings_for
-
-
-def write_the_guides_files():
-    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", GUIDE, re.DOTALL):
-        Path(name).write_text(code)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +193,7 @@ def test_rewards_are_clipped_in_atari_presets_only(noise):
 
 
 def test_the_guides_environment_network_features_and_policy_work(qfleet, address):
-    write_the_guides_files()
+    write_documented_files("environments.md")
     light = {"replay.min-steps": 200, "learner.batch-size": 32, "replay.ratio": 4}
     for run, changes in {
         "network": {
@@ -221,7 +216,7 @@ def test_the_guides_environment_network_features_and_policy_work(qfleet, address
 
 
 def test_stored_code_is_imported_only_when_it_is_named_again(qfleet, address, capsys, monkeypatch):
-    write_the_guides_files()
+    write_documented_files("environments.md")
     settings = preset_settings("my_world:make", {"network.module": "my_network:make"})
     Pipeline(settings, Path("run"), address).stop()
     monkeypatch.setattr(user_code, "_trusted", set())

@@ -1,0 +1,251 @@
+"""The bonus, the explorers, Monte Carlo returns, and the pictures of it all."""
+
+import io
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from qfleet.actors.exploration import novelty_weight
+from qfleet.actors.rollout import Rollout
+from qfleet.agent.checkpoints import load_checkpoint
+from qfleet.agent.settings import BonusSettings, ReplaySettings
+from qfleet.cli.main import main
+from qfleet.envs import maze
+from qfleet.envs.atari import AtariGames
+from qfleet.envs.consoles import ConsoleGames
+from qfleet.learner.bonus import BonusScorer
+from qfleet.learner.counts import CTS, to_symbols
+from qfleet.learner.monte_carlo import MonteCarloMixer
+from qfleet.learner.pictures import heat_map
+from qfleet.replay.control import Seat
+from qfleet.replay.index import ReplayIndex
+from qfleet.replay.segment import Ending
+from qfleet.replay.transitions import to_transitions
+
+from .commands import write_documented_files
+from .helpers import (
+    CATCH,
+    Pipeline,
+    cut_into_segments,
+    logged_segments,
+    new_ids,
+    preset_settings,
+    random_frames,
+    small_settings,
+)
+
+GAMMA, SHARE, LAST_VALUE = 0.9, 0.1, 5.0
+
+
+def test_most_games_explore_where_rewards_are_sparse_and_few_where_they_are_dense():
+    sparse, dense = ([novelty_weight(n, 16, rate) for n in range(16)] for rate in (0.001, 0.02))
+    assert np.flatnonzero(np.array(sparse) == 0).tolist() == [0, 8]
+    assert np.flatnonzero(dense).tolist() == [1, 9]
+    assert max(sparse) == 1
+
+
+@pytest.mark.parametrize(("env", "explorers"), [("catch", 1), ("maze", 7)])
+def test_a_game_takes_its_role_from_its_last_episode(env, explorers):
+    rollout = Rollout(small_settings({"env": env, "games": 8}), Seat(0, 1), 0, new_ids())
+    segments = [segment for _ in range(140) for segment in rollout.step(None, 0)]
+    latest = {segment.game: segment.novelty_weight for segment in segments}
+    assert np.count_nonzero(list(latest.values())) == explorers
+
+
+def test_the_separate_heads_bonus_averages_beta_however_large_the_counts():
+    frames = random_frames(65, np.random.default_rng(0))
+    [segment] = cut_into_segments(frames, [0] * 64, Ending.TERMINAL, 64, 1, new_ids())
+    counts = np.repeat([1.0, 4.0], 32)
+    for scale in 1e2, 1e8:
+        bonuses = BonusScorer(BonusSettings(), CATCH).bonuses(segment, scale * counts)
+        np.testing.assert_allclose(bonuses, np.repeat([0.05 * 4 / 3, 0.05 * 2 / 3], 32), rtol=1e-3)
+
+
+@pytest.mark.parametrize(("head", "paid"), [("separate", [0, 3]), ("shared", [0, 1, 2, 3, 4])])
+def test_a_repeated_frame_earns_nothing_except_under_the_papers_rule(head, paid):
+    frames = random_frames(3, np.random.default_rng(0))[[0, 1, 1, 0, 2, 1]]
+    [segment] = cut_into_segments(frames, [0] * 5, Ending.TERMINAL, 64, 1, new_ids())
+    scorer = BonusScorer(BonusSettings(head=head), CATCH)
+    assert np.flatnonzero(scorer.bonuses(segment, scorer.count(segment))).tolist() == paid
+
+
+def mixed(episodes, n_steps=1, segment_steps=4, lost=None, capacity=100):
+    """The replay's returns and discounts, after episodes of one game as (rewards, ending)."""
+    index, gammas = ReplayIndex(ReplaySettings(capacity=capacity), 1, 10**9), np.array([GAMMA])
+    mixer = MonteCarloMixer(SHARE, gammas, index, lambda it: LAST_VALUE * it[-1, 0, :1])
+    segments, ids = [], new_ids()
+    for rewards, ending in episodes:
+        frames = np.zeros((len(rewards) + 1, 84, 84), np.uint8)
+        frames[-1] = 1
+        segments += cut_into_segments(frames, rewards, ending, segment_steps, n_steps, ids)
+    for number, segment in enumerate(segments):
+        if number != lost:
+            rewards = segment.rewards[:, None]
+            transitions = to_transitions(segment, len(segment.encode()), rewards, gammas, n_steps)
+            index.add(segment.id, 1, transitions)
+            mixer.add(segment, rewards[: len(transitions)])
+    # With equal priorities, a draw of the window's size takes each transition once.
+    draw = index.draw(len(index), np.random.default_rng(0))
+    held = draw.transitions[np.argsort(draw.numbers)]
+    return np.stack([held["returns"][:, 0], held["discounts"][:, 0]], axis=1)
+
+
+def by_definition(rewards, ending, n_steps=1):
+    share = 0 if ending == Ending.ABANDONED else SHARE
+    for t in range(len(rewards)):
+        terms = [GAMMA**k * reward for k, reward in enumerate(rewards[t:])]
+        whole = sum(terms) + (ending == Ending.TIME_LIMIT) * GAMMA ** len(terms) * LAST_VALUE
+        is_terminal = ending == Ending.TERMINAL and len(terms) <= n_steps
+        discount = 0 if is_terminal else GAMMA ** min(n_steps, len(terms))
+        yield (1 - share) * sum(terms[:n_steps]) + share * whole, (1 - share) * discount
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.lists(st.integers(-1, 1), min_size=1, max_size=20),
+            st.sampled_from([Ending.TERMINAL, Ending.TIME_LIMIT, Ending.ABANDONED]),
+        ),
+        min_size=1,
+        max_size=3,
+    ),
+    st.integers(1, 3),
+    st.integers(3, 8),
+)
+def test_monte_carlo_targets_match_the_definition(episodes, n_steps, segment_steps):
+    expected = [row for episode in episodes for row in by_definition(*episode, n_steps)]
+    np.testing.assert_allclose(mixed(episodes, n_steps, segment_steps), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("lost", [1, 2])
+def test_steps_before_a_lost_segment_keep_the_plain_target(lost):
+    episode = [1] * 12, Ending.TERMINAL
+    whole = list(by_definition(*episode))
+    expected = [(1, GAMMA)] * 4 * lost + whole[4 * lost + 4 :] + whole
+    np.testing.assert_allclose(mixed([episode, episode], lost=lost), expected, atol=1e-5)
+
+
+def test_an_episode_longer_than_the_replay_mixes_only_what_is_still_held():
+    episode = [1] * 20, Ending.TERMINAL
+    expected = list(by_definition(*episode))[-8:]
+    np.testing.assert_allclose(mixed([episode], capacity=8), expected, atol=1e-5)
+
+
+def test_dqn_cts_trains_and_its_mixed_targets_come_back_after_a_stop(tmp_path, address):
+    def discounts(pipeline):
+        return pipeline.learner.ingest.index._transitions["discounts"][:, 0]
+
+    changes = {"preset": "dqn-cts", "games": 2, "replay.min-steps": 200, "replay.capacity": 1000}
+    settings = preset_settings("maze", changes | {"replay.ratio": 1, "replay.segment-steps": 16})
+    first = Pipeline(settings, tmp_path, address).run_to(260).stop()
+    assert first.learner.dqn.updates and settings.heads == 1
+    assert np.isclose(discounts(first), 0.9 * 0.99).sum() == 200
+    assert np.isclose(discounts(first), 0.99).sum() == first.learner.ingest.steps - 200
+    np.testing.assert_array_equal(
+        discounts(Pipeline(settings, tmp_path, address).stop()), discounts(first)
+    )
+
+
+def test_the_documented_density_model_counts_each_frame_once_across_resumes(qfleet, address):
+    write_documented_files("exploration.md")
+    changes = {"bonus.model": "my_density:PixelCounts", "games": 4, "replay.segment-steps": 16}
+    settings = preset_settings("maze", changes)
+    Pipeline(settings, Path("run"), address).run_to(200).stop()
+    Pipeline(settings, Path("run"), address).run_to(400).kill()
+    last = Pipeline(settings, Path("run"), address).stop()
+    counts = load_checkpoint(last.folder).groups["counts"]["counts"]
+    np.testing.assert_allclose(counts.sum(axis=1), 1 + last.learner.ingest.steps)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("return before, after", "return before, [1.0] * len(after)", "log-probability"),
+        ('{"counts": self.counts}', '{"counts": object()}', "saving the state"),
+        ('state["counts"]', 'state["count"]', "KeyError"),
+    ],
+)
+def test_a_broken_density_model_is_refused_before_the_run(qfleet, capsys, old, new, expected):
+    write_documented_files("exploration.md")
+    (file := Path("my_density.py")).write_text(file.read_text().replace(old, new))
+    assert main(["train", "maze", "--run", "run", "--bonus.model", "my_density:PixelCounts"]) == 1
+    [message] = capsys.readouterr().err.splitlines()
+    assert expected in message and not Path("run").exists()
+
+
+def test_the_maze_can_be_solved_but_not_by_a_random_walk():
+    cells, chances = np.argwhere(maze.CELLS != "#"), np.where(maze.CELLS == "S", 1.0, 0)
+    arrivals = []
+    for _ in range(maze.MOST_STEPS):
+        before, chances = chances[*cells.T], np.zeros_like(chances)
+        for action in range(4):
+            np.add.at(chances, tuple(maze.moved(cells, action).T), before / 4)
+        arrivals.append(chances[maze.CELLS == "G"].item())
+        chances[maze.CELLS == "G"] = 0
+    assert np.flatnonzero(arrivals)[0] + 1 == 44
+    assert sum(arrivals) < 1e-11
+
+
+@pytest.mark.parametrize("rom", ["montezuma_revenge", "breakout"])
+def test_a_console_of_its_own_gives_the_vector_environments_frames(rom):
+    ours, theirs = (it(rom, "sticky", np.array([3])) for it in (ConsoleGames, AtariGames))
+    rng = np.random.default_rng(0)
+    for steps in itertools.count():
+        np.testing.assert_array_equal(ours.observations, theirs.observations)
+        actions = rng.integers(ours.spaces.num_actions, size=1)
+        mine, expected = ours.step(actions), theirs.step(actions)
+        assert (mine.rewards, mine.terminated) == (expected.rewards, expected.terminated)
+        if mine.terminated:
+            assert steps > 100
+            break
+
+
+def test_a_place_in_montezumas_revenge_follows_the_player():
+    game = ConsoleGames("montezuma_revenge", "sticky", np.array([0]))
+
+    def place_after(action):
+        outcomes = [game.step(np.array([game.action_names.index(action)])) for _ in range(3)]
+        return outcomes[-1].places[0].astype(int)
+
+    start = place_after("NOOP")
+    assert start[0] == 1
+    assert np.sign(place_after("DOWN") - start).tolist() == [0, 0, 1]
+    for _ in range(3):
+        place_after("UP")
+    assert np.sign(place_after("RIGHT") - start).tolist() == [0, 1, 0]
+
+
+def test_the_surprise_map_marks_the_pixels_that_changed():
+    frames = np.zeros((21, 84, 84), np.uint8)
+    frames[-1, 10:12, 60:62] = 255
+    (model := CTS(threads=2)).update(to_symbols(frames))
+    probabilities = model.last_probabilities(20)
+    assert np.argwhere(probabilities < 0.1).tolist() == [[5, 30]]
+
+
+def test_the_heat_map_is_brighter_where_visits_are_more():
+    picture = heat_map(np.array([[0, 0, 0], [0, 1, 0]]), np.array([1, 100])).sum(axis=2)
+    assert picture[60, 120] > picture[60, 40] > picture[140, 40] == 0
+
+
+def test_places_outlast_a_kill_and_reach_tensorboard(tmp_path, address):
+    settings = small_settings({"env": "maze"})
+    Pipeline(settings, tmp_path, address).run_to(300).stop()
+    Pipeline(settings, tmp_path, address).run_to(500).kill()
+    last = Pipeline(settings, tmp_path, address).run_to(700).stop()
+    logged = np.concatenate([segment.places for segment in logged_segments(last.folder)])
+    places = last.learner.ingest.places
+    assert len(places) == len(np.unique(logged, axis=0)) > 20
+    assert places.get_state()["visits"].sum() == last.learner.ingest.steps
+
+    events = EventAccumulator(str(last.folder.tensorboard)).Reload()
+    assert events.Scalars("exploration/places")[-1].value == len(places)
+    for tag in "most_novel_frames", "heat_map":
+        encoded = events.Images(f"exploration/{tag}")[-1].encoded_image_string
+        assert len(Image.open(io.BytesIO(encoded)).getcolors(2**16)) > 3
