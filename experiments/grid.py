@@ -48,6 +48,8 @@ def plan_cells(file: Path, out: Path, network: Network) -> list[Cell]:
         except QfleetError as error:
             cell = ", ".join(f"{key} = {value!r}" for key, value in chosen.items())
             raise QfleetError(f"{file}{bool(cell) * f', where {cell}'}: {error}") from None
+        if wanted.sync:  # Side by side, such runs get more done on a core each.
+            launch = replace(launch, learner_threads=wanted.learner.threads or 1)
         cells[path] = Cell(launch, 60 * (wanted.minutes or math.inf))
     return list(cells.values())
 

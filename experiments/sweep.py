@@ -107,7 +107,7 @@ def _look_after(job: Job, must_stop: bool) -> None:
     try:
         is_over = job.training.is_over()
     except QfleetError as error:
-        job.state, job.error = "failed", str(error)
+        job.state, job.error = "failed", str(error).rpartition("\n")[2]  # A traceback's gist.
         return
     with suppress(QfleetError, OSError):  # It may be starting or ending at this moment.
         job.status = job.training.run.status()

@@ -29,7 +29,6 @@ from .commands import write_documented_files
 from .helpers import Pipeline, fetch_batch, new_ids, preset_settings
 
 BINARY = gym_spaces.Discrete(2)
-GUIDE = (Path(__file__).parents[1] / "docs" / "environments.md").read_text()
 
 
 class Noise(gymnasium.Env):

@@ -52,7 +52,8 @@ def test_an_export_acts_and_scores_as_its_run(shared, capsys):
     assert json.loads(capsys.readouterr().out)["scores"] == described["scores"]["scores"]
 
 
-def test_the_documented_loop_sees_what_training_saw_without_ray_or_redis(shared):
+def test_the_documented_loop_sees_what_training_saw_without_ray_or_redis(shared, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     write_documented_files("experiments.md")
     check = "import play, sys; assert not {'ray', 'redis'} & sys.modules.keys()"
     played = subprocess.run([sys.executable, "-c", check], check=True, stdout=subprocess.PIPE)
@@ -107,7 +108,7 @@ def test_videos_show_the_game_in_colour_and_a_runs_show_its_bonus(shared):
     np.testing.assert_allclose(frames[-1][200, 100], (144, 72, 17), atol=8)
 
     assert main(["video", "pong-policy", "--out", "game.gif", "--steps", "20"]) == 0
-    (gif := Image.open("game.gif")).seek(19)
+    (gif := Image.open("game.gif")).seek(gif.n_frames - 1)
     bonus_bars = np.s_[-60:, -230:]
     assert np.ptp(frames[-1][bonus_bars][..., 0]) > 100
     assert np.ptp(np.asarray(gif.convert("RGB"))[bonus_bars][..., 0]) == 0
@@ -124,11 +125,11 @@ def test_other_environments_can_be_filmed_and_exported(qfleet, address, env):
 
 def test_a_clip_reaches_tensorboard_and_the_next_waits_for_its_cost(tmp_path, address, monkeypatch):
     monkeypatch.setattr(clips, "FIRST_WAIT_SECONDS", 0)
-    pipeline = Pipeline(settings := small_settings(), tmp_path, address).run_to(400)
+    pipeline = Pipeline(settings := small_settings(), tmp_path, address).run_to(700)
     recorder = clips.ClipRecorder(settings, pipeline.learner.dqn.spaces, pipeline.address)
     started = time.monotonic()
     recorder.record_if_due()
     assert time.monotonic() - started < 0.02 * recorder._timer.period_seconds
-    events = EventAccumulator(str(pipeline.run_to(800).stop().folder.tensorboard)).Reload()
+    events = EventAccumulator(str(pipeline.run_to(1000).stop().folder.tensorboard)).Reload()
     [clip] = events.Images("eval/clip")
     assert Image.open(io.BytesIO(clip.encoded_image_string)).format == "GIF"

@@ -116,7 +116,7 @@ def test_a_bad_grid_is_refused_before_any_cell_starts(qfleet, capsys, text, expe
 
 @pytest.mark.parametrize(
     ("sync", "cores", "gigabytes", "at_once"),
-    [("true", 3, 99, 3), ("false", 5, 99, 2), ("true", 8, 4, 2), ("false", 1, 1, 1)],
+    [("true", 5, 99, 5), ("false", 16, 99, 2), ("true", 8, 4, 2), ("false", 1, 1, 1)],
 )
 def test_as_many_cells_run_as_there_is_room_for(
     qfleet, monkeypatch, sync, cores, gigabytes, at_once
@@ -124,7 +124,7 @@ def test_as_many_cells_run_as_there_is_room_for(
     monkeypatch.setattr(machine, "cores", lambda: cores)
     monkeypatch.setattr(machine, "available_bytes", lambda: gigabytes * 10**9)
     monkeypatch.setattr(sweep, "Training", lambda launch: None)
-    text = f'env = "catch"\nseed = [0, 1, 2, 3]\nsync = {sync}'
+    text = f'env = "catch"\nseed = [0, 1, 2, 3, 4, 5]\nsync = {sync}'
     (grid := sweep.Sweep(planned(text)))._start_what_fits()
     assert len(grid.in_state("running")) == at_once
 
