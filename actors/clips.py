@@ -10,6 +10,7 @@ from ..agent.meters import Timer
 from ..agent.policy import Policy
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
+from ..agent.user_code import blaming
 from ..envs.screens import show_game
 from ..replay.connection import Address
 from ..replay.control import Clip, Control
@@ -37,7 +38,8 @@ class ClipRecorder:
         started, wait_seconds = time.monotonic(), self._timer.period_seconds
         self._policy.load_weights(weights.safetensors)
         try:
-            gif = self._record(weights.steps, deadline=started + MOST_SHARE_OF_TIME * wait_seconds)
+            with blaming(f"drawing {self._policy.settings.env}"):
+                gif = self._record(weights.steps, started + MOST_SHARE_OF_TIME * wait_seconds)
         except QfleetError as error:  # A game that cannot be drawn can still be learned.
             logger.warning("No clip was recorded: %s", error)
         else:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .arrays import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
+from .errors import QfleetError
 from .layers import make_layers
 from .noisy import NoisyLinear
 from .settings import Settings
@@ -109,7 +110,10 @@ class QNetwork(nn.Module):
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 
     def set_state(self, state: Mapping[str, Array]) -> None:
-        self.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+        try:
+            self.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+        except RuntimeError:
+            raise QfleetError("the saved weights do not fit the network of the settings") from None
 
 
 def uses_bfloat16(settings: Settings, device: torch.device) -> bool:

@@ -13,7 +13,7 @@ from . import user_code
 from .arrays import Array
 from .checkpoints import load_best, load_checkpoint
 from .config import to_settings
-from .errors import Damaged, QfleetError
+from .errors import QfleetError
 from .exports import Export
 from .networks import SCORE, QNetwork
 from .run_folder import RunFolder
@@ -71,6 +71,8 @@ def load_policy(
     user_code.trust(trust)
     folder, export = RunFolder(Path(path)), Export(Path(path))
     if export.exists() and not folder.config.exists():
+        if best:
+            raise QfleetError(f"{path} is an export, with one policy; only a run has a best one")
         return _exported_policy(export)
     settings = folder.read_settings()
     checkpoint = load_best(folder) if best else load_checkpoint(folder, groups=["policy"])
@@ -85,9 +87,6 @@ def load_policy(
 def _exported_policy(export: Export) -> Policy:
     description, arrays = export.read()
     policy = Policy(to_settings(description.settings), description.spaces)
-    try:
-        policy.network.set_state(arrays)
-    except RuntimeError:
-        raise Damaged(export.path, "its weights do not fit its description") from None
+    policy.network.set_state(arrays)
     policy.steps = description.steps
     return policy

@@ -23,10 +23,10 @@ def sweep(options: argparse.Namespace) -> int:
     cells = plan_cells(options.file, out, plan_network(None, options.redis, options.ray))
     grid, timer = Sweep(cells, options.jobs), Timer(_SECONDS_BETWEEN_LINES)
     console.print(f"{len(cells)} cells in {out}, of which {len(grid.in_state('done'))} are done")
+    for job in grid.jobs if options.check else grid.in_state("failed"):
+        console.print(_line(job))
     if options.check:
-        for job in grid.jobs:
-            console.print(_line(job))
-        return 0
+        return int(bool(grid.in_state("failed")))
 
     with Live(console=console, auto_refresh=False, transient=True) as live:
 

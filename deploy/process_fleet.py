@@ -12,15 +12,13 @@ from ..agent.status import saved_status
 from ..replay.connection import OUTAGES
 from .learner_process import STOPPED
 from .live_runs import LiveRun
-from .processes import Child, python_module
+from .processes import KEEP_FREED_MEMORY, Child, python_module
 from .ray_cluster import prepare_node
 from .restarts import Service, describe_exit
 
 _POLL_SECONDS = 0.1
 _SECONDS_FOR_ACTORS_TO_STOP = 3
 _SECONDS_FOR_LEARNER_TO_STOP = 60
-# Otherwise glibc hands a batch's memory back after each update, and faults it in again.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TOP_PAD_": str(2**27)}
 
 
 class ProcessFleet:
@@ -71,7 +69,7 @@ class ProcessFleet:
     def _start_learner(self) -> Child:
         folder = self._run.private_folder
         command = python_module(f"{__package__}.learner_process", str(folder))
-        return Child(command, folder, _KEEP_FREED_MEMORY | dict(os.environ), [self._folder_lock])
+        return Child(command, folder, KEEP_FREED_MEMORY | dict(os.environ), [self._folder_lock])
 
     def _start_keeper(self) -> Child:
         folder, environment = self._run.private_folder, None

@@ -15,6 +15,8 @@ from ..replay.connection import RedisError
 
 # Exit codes: a failure that the user must mend, and an exception.
 REFUSED, RAISED = 3, 4
+# Otherwise glibc hands a batch's memory back after each update, and faults it in again.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TOP_PAD_": str(2**27)}
 
 # Leads a child's process group, and reads a pipe that closes only when we are gone. It then ends
 # the group, giving a learner a moment to save.

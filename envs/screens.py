@@ -7,7 +7,6 @@ import numpy as np
 
 from ..agent.arrays import Array
 from ..agent.settings import Settings
-from ..agent.user_code import blaming
 from .adapter import Adapter
 from .atari import FRAMES_PER_STEP
 from .consoles import ConsoleGames
@@ -35,13 +34,13 @@ def show_game(settings: Settings, seed: int) -> ShownGame:
         speed = _ATARI_FRAMES_PER_SECOND / FRAMES_PER_STEP
         return ShownGame(consoles, lambda: consoles.screen(0), consoles.action_names, speed)
     if is_gymnasium(settings.env):
-        return _show_gymnasium(settings.env, make_adapter(settings), numbers)
+        return _show_gymnasium(make_adapter(settings), numbers)
     games = make_games(settings, [seeds])
     names = [str(action) for action in range(games.spaces.num_actions)]
     return ShownGame(games, lambda: _last_frame(games), names, _SLOW_STEPS_PER_SECOND)
 
 
-def _show_gymnasium(name: str, adapter: Adapter, seeds: Array) -> ShownGame:
+def _show_gymnasium(adapter: Adapter, seeds: Array) -> ShownGame:
     env = adapter.env
     can_render = "rgb_array" in env.metadata.get("render_modes", ())
     if can_render:
@@ -49,8 +48,7 @@ def _show_gymnasium(name: str, adapter: Adapter, seeds: Array) -> ShownGame:
     games = GymnasiumGames([adapter], seeds)
 
     def screen() -> Array | None:
-        with blaming(name):
-            return np.asarray(env.render(), np.uint8) if can_render else _last_frame(games)
+        return np.asarray(env.render(), np.uint8) if can_render else _last_frame(games)
 
     speed = env.metadata.get("render_fps") or _SLOW_STEPS_PER_SECOND
     return ShownGame(games, screen, adapter.action_names, speed)

@@ -10,7 +10,7 @@ import numpy as np
 from ..agent.arrays import Array
 from ..agent.errors import QfleetError
 from ..envs.names import atari_games
-from .published import Curve
+from .published import Curve, human_normalised
 from .runs import Run
 from .variants import variant_names
 
@@ -18,7 +18,7 @@ Axis: TypeAlias = Literal["step", "seconds"]
 
 NO_PROTOCOL = "other"
 FINAL_SHARE = 0.1
-LEAST_GAMES_IN_A_MEAN = 10
+CURVE_SHARE = 0.05
 _CURVE_POINTS = 100
 # A run that failed early would otherwise cut every other one down to its length.
 _LEAST_SHARE_OF_MEDIAN_STEPS = 0.5
@@ -32,10 +32,14 @@ class Result:
     episodes: Array
 
     def mean_score(self, axis: Axis, end: float, window: float) -> float:
-        """Of the games that ended in the window, or of the last few if those are more."""
-        first, last = self.episodes[axis].searchsorted([end - window, end], side="right")
-        scores = self.episodes["score"][max(0, min(first, last - LEAST_GAMES_IN_A_MEAN)) : last]
-        return float(scores.mean()) if len(scores) else np.nan
+        """Of the games in a window that closes with the last game to finish by `end`.
+
+        A number of games would not do: a run with more explorers takes longer to play as many.
+        """
+        ends = self.episodes[axis]
+        last = ends.searchsorted(end, side="right")
+        first = min(last - 1, ends.searchsorted(ends[last - 1] - window, side="right"))
+        return float(self.episodes["score"][first:last].mean())
 
 
 @dataclass
@@ -59,7 +63,7 @@ class Game:
         start = max(result.episodes[axis][0] for result in results)
         end = max(start, min(result.episodes[axis][-1] for result in results))
         x = np.unique(np.linspace(start, end, _CURVE_POINTS))
-        window = end / _CURVE_POINTS
+        window = CURVE_SHARE * end
         scores = np.array([[it.mean_score(axis, point, window) for point in x] for it in results])
         return Curve(x, scores.mean(axis=0), scores.min(axis=0), scores.max(axis=0))
 
@@ -78,6 +82,16 @@ class Comparison:
 
     def common_games(self, variants: list[str]) -> list[Game]:
         return [game for game in self.games if game.results.keys() >= set(variants)]
+
+    def largest_block(self) -> tuple[list[str], list[Game]]:
+        """Variants, and games that they have all played and that have a human's score."""
+        rated = [game for game in self.games if human_normalised(game.env, 0) is not None]
+        blocks = []
+        for variant in self.variants:
+            games = [game for game in rated if variant in game.results]
+            variants = [it for it in self.variants if all(it in game.results for game in games)]
+            blocks.append((variants if games else [], games))
+        return max(blocks, key=lambda block: len(block[0]) * len(block[1]))
 
 
 def score_table(games: list[Game], variant: str) -> Array:
@@ -114,6 +128,14 @@ def _comparison(protocol: str, runs: list[tuple[Run, int, Array]]) -> Comparison
         for result in _usable(results, comparison.notes):
             game.results.setdefault(result.variant, []).append(result)
         comparison.games.append(game)
+    variants, games = comparison.largest_block()
+    left_out = [name for name in comparison.variants if name not in variants]
+    left_out += sorted(by_env.keys() - {game.env for game in games})
+    if games and left_out:
+        comparison.notes.append(
+            f"The interquartile mean leaves out {'; '.join(left_out)}. It needs variants that have "
+            "played the same games, and games that have a human's score."
+        )
     return comparison
 
 

@@ -13,6 +13,7 @@ from ..agent.settings import Settings
 from ..deploy.job import Launch, Network
 from ..deploy.launch import plan_launch
 from ..deploy.recipe import settle
+from ..envs.names import resolve
 from .variants import defining_values
 
 MOST_CELLS = 2_000
@@ -24,6 +25,8 @@ class Cell:
     launch: Launch
     seconds: float
     """The training time that it gets in all."""
+    obstacle: str = ""
+    """Why its folder cannot be resumed."""
 
     @property
     def name(self) -> str:
@@ -39,19 +42,29 @@ def plan_cells(file: Path, out: Path, network: Network) -> list[Cell]:
         chosen = dict(zip(axes, combination, strict=True))
         try:
             wanted = settle({"tensorboard": False} | written | chosen, saved=None)
-            path = folders.setdefault(_identity(wanted), out / _name(wanted, list(axes)))
+            implied = ["protocol"] if resolve(str(chosen.get("env", "pong")))[1] else []
+            path = folders.setdefault(_identity(wanted), out / _name(wanted, [*axes, *implied]))
             if path in cells:
                 raise QfleetError(f"it is the same run as {path.name}")
             _check_folder(RunFolder(path), wanted)
-            # A run's minutes bound one invocation, and a cell's are for all of them together.
-            launch = plan_launch(to_values(replace(wanted, minutes=None)), path, network)
+            cells[path] = _plan_cell(wanted, path, network)
         except QfleetError as error:
             cell = ", ".join(f"{key} = {value!r}" for key, value in chosen.items())
             raise QfleetError(f"{file}{bool(cell) * f', where {cell}'}: {error}") from None
-        if wanted.sync:  # Side by side, such runs get more done on a core each.
-            launch = replace(launch, learner_threads=wanted.learner.threads or 1)
-        cells[path] = Cell(launch, 60 * (wanted.minutes or math.inf))
     return list(cells.values())
+
+
+def _plan_cell(wanted: Settings, path: Path, network: Network) -> Cell:
+    # A run's minutes bound one invocation, and a cell's are for all of them together.
+    values, obstacle = to_values(replace(wanted, minutes=None)), ""
+    try:
+        launch = plan_launch(values, path, network)
+    except QfleetError as error:  # If a new folder would do, the grid is not at fault.
+        launch = replace(plan_launch(values, path / "new", network), folder=RunFolder(path))
+        obstacle = str(error)
+    if wanted.sync:  # Side by side, such runs get more done on a core each.
+        launch = replace(launch, learner_threads=wanted.learner.threads or 1)
+    return Cell(launch, 60 * (wanted.minutes or math.inf), obstacle)
 
 
 def _axes(written: Values, file: Path) -> dict[str, list[object]]:
@@ -82,7 +95,7 @@ def _existing_runs(out: Path) -> dict[tuple[object, ...], Path]:
 
 def _name(settings: Settings, axes: list[str]) -> str:
     values = to_values(settings)
-    keys = [*(key for key in axes if key not in ("env", "seed")), "seed"]
+    keys = [*(key for key in dict.fromkeys(axes) if key not in ("env", "seed")), "seed"]
     name = "_".join([settings.env, *(f"{key}={values[key]}" for key in keys)])
     if len(name) > _LONGEST_NAME:
         raise QfleetError("it has too many axes to name a folder by")

@@ -11,7 +11,7 @@ import jinja2
 from ..agent.errors import QfleetError
 from ..agent.run_folder import write_atomically
 from . import tables
-from .comparison import FINAL_SHARE, LEAST_GAMES_IN_A_MEAN, Comparison, compare
+from .comparison import CURVE_SHARE, FINAL_SHARE, Comparison, compare
 from .figures import colours_of, curves_figure, intervals_figure
 from .published import ASSETS, published_curves
 from .runs import Run
@@ -43,7 +43,7 @@ def write_report(runs: list[Run], out: Path) -> Path:
         notes=notes,
         least_seeds=LEAST_SEEDS_FOR_INTERVAL,
         final_share=FINAL_SHARE,
-        least_games=LEAST_GAMES_IN_A_MEAN,
+        curve_share=CURVE_SHARE,
     )
     (folder := out.with_name(f"{out.stem}-files")).mkdir(parents=True, exist_ok=True)
     for section in sections:

@@ -1,7 +1,7 @@
 """A run's results, read from its folder. The run may still be live."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -59,12 +59,12 @@ class Run:
         chosen: Array = rows[(rows["novelty_weight"] > 0) == explorers]
         return chosen
 
-    def evaluate(self, episodes: int = 10, seed: int = 0) -> list[float]:
+    def evaluate(self, episodes: int = 10, seed: int = 0, trust: Iterable[str] = ()) -> list[float]:
         """The scores of new games, played with the latest checkpoint."""
         from ..actors.evaluation import Match
         from ..agent.policy import load_policy
 
-        return Match(load_policy(self.path), episodes, seed).play()
+        return Match(load_policy(self.path, trust=trust), episodes, seed).play()
 
 
 def find_runs(*folders: str | os.PathLike[str]) -> list[Run]:
@@ -83,7 +83,7 @@ def _run_paths(top: Path) -> Iterator[Path]:
         folder = RunFolder(Path(place))
         if folder.path.resolve() in seen:  # Links can lead in a circle.
             inner.clear()
-        elif folder.config.is_file() and folder.status.is_file():
+        elif folder.config.is_file() and (folder.status.exists() or folder.episodes.exists()):
             inner.clear()
             yield folder.path
         seen.add(folder.path.resolve())

@@ -50,7 +50,11 @@ class Sweep:
                 raise QfleetError(f"{path} is in use by a live run; is this sweep already running?")
             with suppress(QfleetError):  # Resuming rewrites a damaged status.
                 job.status = Run(path).status()
-            job.state = "done" if job.share_done == 1 else "waiting"
+            is_trained_on = job.cell.obstacle and job.status.steps > job.cell.launch.settings.steps
+            if job.share_done == 1 or is_trained_on:
+                job.state = "done"
+            elif job.cell.obstacle:
+                job.state, job.error = "failed", job.cell.obstacle
         self._most_at_once = most_at_once
         self._room = _room(cells)
         self._started, self._first_share_left = time.monotonic(), self._share_left()

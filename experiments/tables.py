@@ -49,11 +49,9 @@ def game_rows(comparison: Comparison) -> Iterator[Row]:
 
 
 def aggregate_rows(comparison: Comparison) -> Iterator[Row]:
-    """Over the games that every variant has played, and that have a human's score."""
-    common = comparison.common_games(comparison.variants)
-    games = [game for game in common if human_normalised(game.env, 0) is not None]
+    variants, games = comparison.largest_block()
     envs = [game.env for game in games]
-    for variant in comparison.variants if games else []:
+    for variant in variants:
         scores = np.vectorize(human_normalised)(envs, score_table(games, variant))
         yield {
             "variant": variant,

@@ -3,8 +3,9 @@
 import os
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
+from threading import Thread
 
 from pydantic import TypeAdapter
 
@@ -13,11 +14,13 @@ from ..agent.config import flatten
 from ..agent.errors import QfleetError
 from ..deploy.job import Launch, Network
 from ..deploy.locks import private_folder
-from ..deploy.processes import RAISED, REFUSED, Child, python_module
+from ..deploy.processes import KEEP_FREED_MEMORY, RAISED, REFUSED, Child, python_module
 from ..deploy.restarts import describe_exit
 from .runs import Run
 
 _SECONDS_TO_STOP = 120
+_POLL_SECONDS = 0.05
+_MOST_LOG_CHARACTERS = 10**6
 
 
 class Training:
@@ -27,34 +30,33 @@ class Training:
         self.run = Run(launch.folder.path)
         self.log = ""
         """What it has printed, such as TensorBoard's address."""
-        self._stack = ExitStack()
         self._was_stopped = False
-        private = self._stack.enter_context(private_folder())
+        stack = ExitStack()
+        private = stack.enter_context(private_folder())
         (file := private / "launch.json").write_bytes(TypeAdapter(Launch).dump_json(launch))
-        self._child = Child(python_module("qfleet.deploy.supervisor_process", str(file)), private)
-        self._stack.callback(self._child.close)
-        self._exit_code: int | None = None
+        command = python_module("qfleet.deploy.supervisor_process", str(file))
+        environment = KEEP_FREED_MEMORY | dict(os.environ) if launch.settings.sync else None
+        self._child = stack.enter_context(closing(Child(command, private, environment)))
+        # The thread also keeps the run alive when nothing else refers to this object.
+        self._follower = Thread(target=self._follow, args=[stack], daemon=True)
+        self._follower.start()
 
     def is_over(self) -> bool:
         """Raises the run's error, if it has failed."""
-        if self._exit_code is None:
-            self._exit_code = self._child.process.poll()
-            if output := self._child.new_output():
-                self.log += output + "\n"
-        if self._exit_code is None:
+        if self._follower.is_alive():
             return False
-        self._stack.close()
-        if self._exit_code in (REFUSED, RAISED):
+        exit_code = self._child.process.returncode
+        if exit_code in (REFUSED, RAISED):
             raise QfleetError(self._child.last_words)
-        if self._exit_code and not self._was_stopped:
-            raise QfleetError(f"the run was cut off: {describe_exit(self._exit_code)}")
+        if exit_code and not self._was_stopped:
+            raise QfleetError(f"the run was cut off: {describe_exit(exit_code)}")
         return True
 
     def wait(self) -> Run:
         """An interrupt saves and stops the run."""
         try:
             while not self.is_over():
-                time.sleep(0.1)
+                time.sleep(_POLL_SECONDS)
         except KeyboardInterrupt:
             self.stop()
             raise
@@ -68,11 +70,20 @@ class Training:
     def stop(self) -> Run:
         """Saves everything, so that the same `start` carries on."""
         self.request_stop()
-        self._child.ask_to_end(_SECONDS_TO_STOP)
+        self._follower.join(_SECONDS_TO_STOP)
         if not self.is_over():
-            self._stack.close()
+            self._child.process.kill()
             raise QfleetError(f"{self.run.path} did not stop in time, and was killed")
         return self.run
+
+    def _follow(self, stack: ExitStack) -> None:
+        with stack:
+            is_alive = True
+            while is_alive:
+                time.sleep(_POLL_SECONDS)
+                is_alive = self._child.is_alive
+                if output := self._child.new_output():
+                    self.log = f"{self.log}{output}\n"[-_MOST_LOG_CHARACTERS:]
 
 
 def start(

@@ -17,6 +17,7 @@ from ..agent.checkpoints import load_checkpoint
 from ..agent.errors import QfleetError
 from ..agent.policy import Policy
 from ..agent.run_folder import RunFolder, write_atomically
+from ..agent.user_code import blaming
 from ..envs.screens import show_game
 from ..learner.counts import exploration_bonus, pseudo_count
 from ..learner.density import make_density_model
@@ -41,7 +42,8 @@ def record_video(policy: Policy, source: Path, out: Path, seed: int, most_steps:
             steps += 1
             yield picture
 
-    write(pictures(), game.steps_per_second, file := io.BytesIO())
+    with blaming(f"drawing {policy.settings.env}"):
+        write(pictures(), game.steps_per_second, file := io.BytesIO())
     write_atomically(out, file.getvalue())
     return steps
 

@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from ..agent.arrays import Array
-from .context_trees import SIDE, SYMBOLS, Band
+from ..agent.errors import Damaged
+from .context_trees import NODE_WIDTH, SIDE, SYMBOLS, Band
 
 
 def to_symbols(frames: Array) -> Array:
@@ -68,5 +69,9 @@ class CTS:
 
     def set_state(self, state: Mapping[str, Array]) -> None:
         self.frames_seen = int(state["frames_seen"][0])
+        ids = state["node_ids"].astype(np.int64)
+        # The compiled loop checks no bounds, and a repeated node would leave it too few rows.
+        if (np.diff(ids) <= 0).any() or state["nodes"].shape != (len(ids), NODE_WIDTH):
+            raise Damaged("the saved count model", "its nodes are out of order")
         for band in self._bands:
-            band.set_nodes(state["node_ids"], state["nodes"])
+            band.set_nodes(ids, state["nodes"])

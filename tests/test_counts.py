@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from qfleet.agent.errors import Damaged
 from qfleet.learner.counts import CTS, exploration_bonus, pseudo_count, to_symbols
 
 GOLDEN = Path(__file__).parents[2] / "shared" / "data" / "cts_golden.npz"
@@ -82,6 +83,13 @@ def test_threads_change_no_result_and_no_state(threads):
     np.testing.assert_equal(split.get_state(), alone.get_state())
     (restored := CTS(3)).set_state(split.get_state())
     np.testing.assert_array_equal(restored.update(frames[10:]), alone.update(frames[10:]))
+
+
+def test_a_state_with_repeated_nodes_is_refused():
+    (model := CTS()).update(np.zeros((1, 42, 42), np.uint8))
+    state = model.get_state()
+    with pytest.raises(Damaged):
+        CTS().set_state(state | {"node_ids": np.zeros_like(state["node_ids"])})
 
 
 def test_counts_keep_rising_past_32_bits():

@@ -100,6 +100,22 @@ def test_runs_are_grouped_by_what_differs_and_protocols_stay_apart(qfleet):
     assert "Rainbow, published" in sticky_part and "Rainbow, published" not in classic_part
 
 
+def test_fewer_games_for_score_do_not_lower_a_rising_score(qfleet):
+    for name, games_in_a_round in ("few", 2), ("many", 16):
+        rows = [f"{250 * n},{n},0,{n},5,0\n" for n in range(1, 5) for _ in range(games_in_a_round)]
+        make_run(name, 0, seed=games_in_a_round).episodes.write_text("header\n" + "".join(rows))
+    report()
+    assert [float(row["score"]) for row in table("sticky-runs")] == [4, 4]
+
+
+def test_a_stray_run_does_not_shrink_the_aggregate(qfleet):
+    for env in "pong", "freeway":
+        make_run(env, 5, env=env)
+    make_run("stray", 5, env="boxing", gamma=0.9).status.unlink()
+    assert "leaves out gamma = 0.9; boxing" in report()
+    assert [row["games"] for row in table("sticky-aggregates")] == ["freeway pong"]
+
+
 def test_runs_that_would_mislead_are_left_out_and_named(qfleet):
     for seed in range(3):
         make_run(f"good{seed}", 5, seed=seed)

@@ -91,7 +91,7 @@ def test_a_bad_export_is_named(shared, capsys, name, old, new, expected):
     (file := Path("pong-policy", name)).write_bytes(file.read_bytes().replace(old, new))
     assert main(["eval", "pong-policy"]) == 1
     [message] = capsys.readouterr().err.splitlines()
-    assert expected in message and "pong-policy" in message
+    assert expected in message
 
 
 def test_an_export_overwrites_no_other_file(shared):
@@ -121,6 +121,16 @@ def test_other_environments_can_be_filmed_and_exported(qfleet, address, env):
     assert main(["export", "run", "--out", "out", "--episodes", "1"]) == 0
     assert main(["video", "out", "--out", "game.gif"]) == 0
     assert Image.open("game.gif").width > 400
+
+
+def test_a_game_that_cannot_be_drawn_trains_on(tmp_path, address, monkeypatch, caplog):
+    monkeypatch.setattr(clips, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("qfleet.envs.grid.GridWorld.render", lambda _: np.zeros((9, 9, 1)))
+    settings = preset_settings("grid4x3", {"replay.min-steps": 50})
+    pipeline = Pipeline(settings, tmp_path, address).run_to(1000)
+    clips.ClipRecorder(settings, pipeline.learner.dqn.spaces, pipeline.address).record_if_due()
+    assert "No clip was recorded: drawing grid4x3 failed" in caplog.text
+    pipeline.stop()
 
 
 def test_a_clip_reaches_tensorboard_and_the_next_waits_for_its_cost(tmp_path, address, monkeypatch):

@@ -1,8 +1,10 @@
 """Sweeps, and runs started from Python."""
 
+import gc
 import re
 import runpy
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,7 +17,7 @@ from qfleet.experiments import Run, find_runs, start, sweep
 from qfleet.experiments.grid import plan_cells
 
 from .commands import descendants, still_running, wait_for, write_documented_files
-from .helpers import assert_log_counts_each_segment_once
+from .helpers import Pipeline, assert_log_counts_each_segment_once
 
 FRAGILE_WORLD = """
 import time
@@ -76,11 +78,27 @@ def test_a_sweep_outlives_a_failed_cell_resumes_and_skips(qfleet):
     assert "of which 2 are done" in output and "running" not in output
 
 
+def test_a_cell_that_was_trained_on_or_is_damaged_blocks_no_other(qfleet, address):
+    text = 'env = "grid4x3"\nseed = [0, 1, 2]\nsteps = 200'
+    Path("out").mkdir()
+    longer, damaged, _ = (cell.launch for cell in planned(text))
+    Pipeline(replace(longer.settings, steps=999), longer.folder.path, address).run_to(500).stop()
+    Pipeline(damaged.settings, damaged.folder.path, address).stop()
+    for checkpoint in damaged.folder.checkpoints_newest_first():
+        checkpoint.write_bytes(b"")
+    assert [job.state for job in sweep.Sweep(planned(text)).jobs] == ["done", "failed", "waiting"]
+
+
 def test_the_documented_grid_runs_seeds_last(qfleet):
     write_documented_files("experiments.md")
     names = [cell.name for cell in planned(Path("bonus.toml").read_text())]
     assert len(set(names)) == 12
     assert names[:2] == ["pong_bonus.beta=0.0_seed=0", "pong_bonus.beta=0.05_seed=0"]
+
+
+def test_ids_of_two_protocols_get_a_folder_each(qfleet):
+    names = [cell.name for cell in planned('env = ["ALE/Pong-v5", "PongNoFrameskip-v4"]')]
+    assert names == ["pong_protocol=sticky_seed=0", "pong_protocol=classic_seed=0"]
 
 
 def test_a_grid_that_grows_keeps_its_runs(qfleet):
@@ -129,9 +147,15 @@ def test_as_many_cells_run_as_there_is_room_for(
     assert len(grid.in_state("running")) == at_once
 
 
-def test_the_documented_notebook_trains_and_reads_its_run(qfleet):
+def test_the_documented_notebook_runs_beside_a_loud_run_that_nobody_holds(qfleet):
     write_documented_files("experiments.md")
+    Path("loud.py").write_text(
+        "from qfleet.envs.grid import grid4x3\nmake = lambda: print('.' * 50_000) or grid4x3()"
+    )
+    forgotten = start("loud:make", "loud", {"steps": 100, "sync": True, "tensorboard": False}).run
+    gc.collect()
     run = runpy.run_path("notebook.py")["run"]
+    wait_for(lambda: forgotten.status().state == "finished", seconds=60)
     assert run.status().state == "finished"
     assert run.episodes()["step"][-1] > 4_900
     Path("runs/loop").symlink_to(".")
