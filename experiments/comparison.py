@@ -3,12 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from ..agent.arrays import Array
 from ..agent.errors import QfleetError
+from ..agent.settings import Protocol
 from ..envs.names import atari_games
 from .published import Curve, human_normalised
 from .runs import Run
@@ -115,7 +116,8 @@ def compare(runs: list[Run]) -> tuple[list[Comparison], list[str]]:
             continue
         protocol = settings.protocol if settings.env in atari_games() else NO_PROTOCOL
         by_protocol[protocol].append((run, max(steps, int(episodes["step"][-1])), episodes))
-    return [_comparison(*item) for item in sorted(by_protocol.items(), reverse=True)], notes
+    protocols = [it for it in (*get_args(Protocol), NO_PROTOCOL) if it in by_protocol]
+    return [_comparison(it, by_protocol[it]) for it in protocols], notes
 
 
 def _comparison(protocol: str, runs: list[tuple[Run, int, Array]]) -> Comparison:

@@ -54,6 +54,8 @@ def intervals_figure(
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(5.2, 0.6 + 0.35 * len(estimates)))
         axes = figure.add_subplot(xlabel=x_label, ylim=(len(estimates) - 0.5, -0.5))
+        axes.axvline(0, color="#555555", linewidth=0.8)
+        axes.locator_params("x", nbins=6)
         axes.set_yticks(range(len(estimates)), list(estimates))
         for row, (name, (value, low, high)) in enumerate(estimates.items()):
             if low is not None and high is not None:
