@@ -49,8 +49,10 @@ def qfleet(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     commands, modules_before = Commands(runtime), set(sys.modules)
     yield commands
-    for name in sys.modules.keys() - modules_before:  # The next test may use the same file name.
-        if str(tmp_path) in repr(sys.modules[name]):
+    # The next test may use the same file name.
+    for name in sorted(sys.modules.keys() - modules_before):
+        is_orphan = "." in name and name.partition(".")[0] not in sys.modules
+        if is_orphan or str(tmp_path) in repr(sys.modules[name]):
             del sys.modules[name]
     commands.end_all()
     shutil.rmtree(runtime, ignore_errors=True)

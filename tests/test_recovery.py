@@ -24,7 +24,10 @@ from qfleet.deploy.servers import own_redis_address
 from qfleet.envs.catch import CatchGames
 from qfleet.learner import saver
 from qfleet.learner.charts import EPISODE_SPACING, REPORT_SPACING, Charts
+from qfleet.learner.ingest import Arrival
+from qfleet.learner.places import Places
 from qfleet.replay.control import Control, Evaluation
+from qfleet.replay.log import Record
 from qfleet.replay.segment import Ending
 from qfleet.replay.store import SegmentStore
 from qfleet.replay.weights import WeightsChannel
@@ -258,9 +261,10 @@ def test_tensorboard_files_stay_under_500_mb_over_200_million_frames(tmp_path):
     """At worst a report or a game ends at every step. One stretch gives the size of the whole."""
     settings, first, last = small_settings(), 20_000_000, 20_040_000
     [game] = cut_into_segments(np.zeros((2, 84, 84), "u1"), [0], Ending.TERMINAL, 5, 1, new_ids())
-    charts = Charts(tmp_path, settings, first)
+    charts = Charts(tmp_path, settings, first, Places())
     for steps in range(first, last):
-        charts.note_arrival(game, np.ones(1), steps)
+        record = Record(0, steps, 0, np.ones(1), b"")
+        charts.note_arrival(Arrival(record, game, None, None, None, np.ones(1), None))
         charts.report(Status(steps=steps), is_last=False)
     charts.close()
     stretch_bytes = sum(path.stat().st_size for path in tmp_path.iterdir())
