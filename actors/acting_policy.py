@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from ..agent.arrays import Array
-from ..agent.networks import uses_bfloat16
 from ..agent.policy import Policy
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
@@ -25,7 +24,7 @@ def make_acting_policy(
 ) -> ActingPolicy:
     network = settings.network
     if network.is_convolutional and network.atoms == 1 and not network.noisy:
-        return LeanPolicy(settings, spaces, uses_bfloat16(settings, torch.device("cpu")))
+        return LeanPolicy(settings, spaces)
     return ExploringPolicy(settings, spaces, rng)
 
 

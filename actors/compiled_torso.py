@@ -1,4 +1,8 @@
-"""The small network's layers as one compiled loop. Its hidden layer has a single window."""
+"""A convolutional torso that recomputes only the windows in which something has changed.
+
+From one step to the next, most of a game's screen stays as it was, and so do the layers' values
+there. The result is exactly that of a whole pass. The hidden layer has a single window.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,18 +12,21 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..agent.arrays import FRAME_SHAPE, STACK_FRAMES, Array
-from ..agent.cpu_inputs import centred_pixels
+from ..agent.arrays import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
+from ..agent.cpu_inputs import centre_range
 from ..agent.networks import QNetwork
-from .lanes import LANES, add_product, load, store
+from .lanes import LANES, add_product, at_least, load, store
 
-# Each weight that is read serves this many observations.
+_SIDE = FRAME_SHAPE[0]
+# Each weight that is read serves this many windows.
 _GROUP = 4
 
 
 class Layer(NamedTuple):
+    kernel: int
+    stride: int
     corners: Array
-    """Where each window starts in the input."""
+    """Where each window starts in a game's input, as (row, column)."""
     window: Array
     """The places in a window, from its corner."""
     weights: Array
@@ -32,7 +39,7 @@ class CompiledTorso:
         self._input_scale = network.input_scale
         self._mean_frame = network.mean_frame.numpy()
         self._layers: dict[str, Layer] = {}
-        side, channels = FRAME_SHAPE[0], STACK_FRAMES
+        side, channels = _SIDE, STACK_FRAMES
         for name, module in network.torso.named_modules(prefix="torso"):
             if isinstance(module, nn.Conv2d):
                 kernel, stride = module.kernel_size[0], module.stride[0]
@@ -40,6 +47,7 @@ class CompiledTorso:
                 side, channels = (side - kernel) // stride + 1, module.out_channels
             elif isinstance(module, nn.Linear):
                 self._layers[name] = _layer(side, channels, side, 1, module.out_features)
+        self._forget(games=0)
 
     def load(self, state: Mapping[str, Array]) -> None:
         self._mean_frame[:] = state["mean_frame"]
@@ -47,20 +55,33 @@ class CompiledTorso:
             weights = torch.from_numpy(layer.weights).permute(0, 4, 3, 1, 2)
             weights.copy_(torch.from_numpy(state[f"{name}.weight"]).float().view(weights.shape))
             layer.biases[:] = state[f"{name}.bias"]
+        self._is_stale = True
 
     def hidden(self, pixels: Array) -> Array:
-        count = len(pixels)
-        if count % _GROUP:
-            pixels = np.pad(pixels, [(0, -count % _GROUP), (0, 0), (0, 0)])
-        layers = tuple(self._layers.values())
-        return _torso(pixels, self._mean_frame, self._input_scale, layers)[:count]
+        if len(pixels) != len(self._pixels):
+            self._forget(len(pixels))
+        changed = _swap_in(pixels, self._pixels, self._is_stale)
+        self._is_stale, layers = False, tuple(self._layers.values())
+        _centre(pixels, self._mean_frame, self._input_scale, changed, self._values[0])
+        _propagate(changed, layers, self._values)
+        return self._values[-1].copy()
+
+    def _forget(self, games: int) -> None:
+        sizes = [layer.corners.size * len(layer.biases) for layer in self._layers.values()]
+        self._pixels = np.zeros((games, STACK_FRAMES, FRAME_BYTES), np.uint8)
+        self._values = tuple(
+            np.zeros((games, size), np.float32) for size in [STACK_FRAMES * FRAME_BYTES, *sizes]
+        )
+        self._is_stale = True
 
 
 def _layer(side: int, inputs: int, kernel: int, stride: int, outputs: int) -> Layer:
     places = np.arange(side * side * inputs, dtype=np.uint64).reshape(side, side, -1)
     starts = slice(0, side - kernel + 1, stride)
     return Layer(
-        corners=places[starts, starts, 0].flatten(),
+        kernel,
+        stride,
+        corners=places[starts, starts, 0].copy(),
         window=places[:kernel, :kernel].flatten(),
         weights=np.zeros((outputs // LANES, kernel, kernel, inputs, LANES), np.float32),
         biases=np.zeros(outputs, np.float32),
@@ -68,36 +89,79 @@ def _layer(side: int, inputs: int, kernel: int, stride: int, outputs: int) -> La
 
 
 @numba.njit(cache=True, nogil=True)
-def _torso(pixels: Array, mean_frame: Array, scale: float, layers: tuple[Layer, ...]) -> Array:
-    hidden = np.empty((len(pixels), len(layers[-1].biases)), np.float32)
-    no_shifts = np.zeros(_GROUP, np.int64)
-    for first in range(0, len(pixels), _GROUP):
-        x = centred_pixels(pixels[first : first + _GROUP], mean_frame, scale, no_shifts)
-        x = _convolve(x, layers[0])
-        for layer in layers[1:]:
-            x = _convolve(np.maximum(x.ravel(), np.float32(0)).reshape(x.shape), layer)
-        for n in range(_GROUP):
-            for unit in range(x.shape[1]):
-                hidden[first + n, unit] = x[n, unit]
-    return hidden
+def _swap_in(pixels: Array, kept: Array, is_stale: bool) -> Array:
+    """Keep the new pixels. Returns where any frame's differ, as (game, row, column)."""
+    changed = np.full((len(pixels), FRAME_BYTES), is_stale, np.uint8)
+    for game in range(len(pixels)):
+        for frame in range(STACK_FRAMES):
+            new, old, differs = pixels[game, frame], kept[game, frame], changed[game]
+            for p in range(FRAME_BYTES):
+                differs[p] |= new[p] ^ old[p]
+                old[p] = new[p]
+    return changed.reshape(-1, _SIDE, _SIDE)
 
 
 @numba.njit(cache=True, nogil=True)
-def _convolve(x: Array, layer: Layer) -> Array:
-    """Inputs and outputs have a row for each observation of a group, with channels last."""
-    corners, window, weights, biases = layer
-    y = np.empty((_GROUP, len(corners) * len(biases)), np.float32)
-    x0, x1, x2, x3, y0, y1, y2, y3 = x[0], x[1], x[2], x[3], y[0], y[1], y[2], y[3]
-    for position, corner in enumerate(corners):
-        for channel in range(0, len(biases), LANES):
+def _centre(pixels: Array, mean_frame: Array, scale: float, changed: Array, inputs: Array) -> None:
+    for game, row in np.ndindex(len(pixels), _SIDE):
+        if _any(changed[game, row]):
+            start = row * _SIDE
+            out = inputs[game, STACK_FRAMES * start :]
+            centre_range(pixels[game], mean_frame, scale, start, start + _SIDE, out)
+
+
+@numba.njit(cache=True, nogil=True)
+def _propagate(changed: Array, layers: tuple[Layer, ...], values: tuple[Array, ...]) -> None:
+    for depth, layer in enumerate(layers):
+        changed = _changed_windows(changed, layer)
+        least = 0.0 if depth + 1 < len(layers) else -np.inf  # The last ReLU follows a norm.
+        _convolve(values[depth], layer, np.flatnonzero(changed), least, values[depth + 1])
+
+
+@numba.njit(cache=True, nogil=True)
+def _changed_windows(changed: Array, layer: Layer) -> Array:
+    side, kernel, stride = len(layer.corners), layer.kernel, layer.stride
+    windows = np.zeros((len(changed), side, side), np.uint8)
+    columns = np.empty(changed.shape[2], np.uint8)
+    for game, row in np.ndindex(len(changed), side):
+        columns[:] = 0
+        for line in changed[game, row * stride : row * stride + kernel]:
+            for column in range(len(columns)):
+                columns[column] |= line[column]
+        if _any(columns):
+            for column in range(side):
+                for k in range(kernel):
+                    windows[game, row, column] |= columns[column * stride + k]
+    return windows
+
+
+@numba.njit(cache=True, nogil=True)
+def _any(flags: Array) -> bool:
+    """Without the early exit of NumPy's, so that it vectorises."""
+    found = np.uint8(0)
+    for i in range(len(flags)):
+        found |= flags[i]
+    return bool(found)
+
+
+@numba.njit(cache=True, nogil=True)
+def _convolve(inputs: Array, layer: Layer, numbers: Array, least: float, outputs: Array) -> None:
+    """The windows are numbered through all games. Values are held with channels last."""
+    window, weights, biases = layer.window, layer.weights, layer.biases
+    numbers = np.append(numbers, numbers[-1:].repeat(-len(numbers) % _GROUP))
+    games, positions = np.divmod(numbers, layer.corners.size)
+    corners = (games * inputs.shape[1]).astype(np.uint64) + layer.corners.ravel()[positions]
+    x, places = inputs.ravel(), numbers * len(biases)
+    for channel in range(0, len(biases), LANES):
+        for n in range(0, len(numbers), _GROUP):
+            x0, x1 = x[corners[n] :], x[corners[n + 1] :]
+            x2, x3 = x[corners[n + 2] :], x[corners[n + 3] :]
             sum0 = sum1 = sum2 = sum3 = load(biases, channel)
             for k in range(len(window)):
-                at, w = corner + window[k], load(weights, channel * len(window) + k * LANES)
+                at, w = window[k], load(weights, channel * len(window) + k * LANES)
                 sum0, sum1 = add_product(sum0, x0[at], w), add_product(sum1, x1[at], w)
                 sum2, sum3 = add_product(sum2, x2[at], w), add_product(sum3, x3[at], w)
-            place = position * len(biases) + channel
-            store(y0, place, sum0)
-            store(y1, place, sum1)
-            store(y2, place, sum2)
-            store(y3, place, sum3)
-    return y
+            store(outputs, places[n] + channel, at_least(sum0, least))
+            store(outputs, places[n + 1] + channel, at_least(sum1, least))
+            store(outputs, places[n + 2] + channel, at_least(sum2, least))
+            store(outputs, places[n + 3] + channel, at_least(sum3, least))

@@ -47,12 +47,26 @@ def add_product(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
     """total + factor * lanes"""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), values[1], _INDEX(0))
-        factors = builder.shuffle_vector(first, first, ir.VectorType(_INDEX, LANES)(None))
-        product = builder.fmul(factors, values[2], flags=["contract"])
+        product = builder.fmul(_spread(builder, values[1]), values[2], flags=["contract"])
         return builder.fadd(values[0], product, flags=["contract"])
 
     return total(total, types.float32, lanes), generate
+
+
+@_intrinsic
+def at_least(_: Any, lanes: Any, least: Any) -> Any:
+    """maximum(lanes, least)"""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        floor = _spread(builder, values[1])
+        return builder.select(builder.fcmp_ordered("<", values[0], floor), floor, values[0])
+
+    return lanes(lanes, types.float32), generate
+
+
+def _spread(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), number, _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, LANES)(None))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:

@@ -4,12 +4,9 @@ Between two calls the emulator empties the CPU's caches, and each small PyTorch 
 more than its arithmetic.
 """
 
-from collections.abc import Mapping
-
 import numba
 import numpy as np
 import safetensors.numpy
-import torch
 from torch import nn
 
 from ..agent.arrays import FRAME_BYTES, STACK_FRAMES, Array
@@ -22,9 +19,9 @@ from .compiled_torso import CompiledTorso
 class LeanPolicy:
     """Gives the values that `QNetwork` gives, once it has weights."""
 
-    def __init__(self, settings: Settings, spaces: Spaces, is_mixed: bool = False) -> None:
-        network, is_small = QNetwork(settings, spaces, is_mixed), settings.network.torso == "small"
-        self._torso = CompiledTorso(network) if is_small else TorchTorso(network, is_mixed)
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        network = QNetwork(settings, spaces)
+        self._torso = CompiledTorso(network)
         self._heads, self._is_dueling = settings.heads, settings.network.dueling
         modules = network.named_modules()
         self._norms = [(name, it.eps) for name, it in modules if isinstance(it, nn.LayerNorm)]
@@ -42,30 +39,6 @@ class LeanPolicy:
             _normalize(hidden, epsilon, state[f"{name}.weight"], state[f"{name}.bias"])
         weights, biases = state["output.weight"], state["output.bias"]
         return _heads(hidden, weights, biases, self._heads, self._is_dueling)
-
-
-class TorchTorso:
-    """For a large network, where PyTorch's kernels are the faster ones."""
-
-    def __init__(self, network: QNetwork, is_mixed: bool) -> None:
-        self._inputs = network.inputs
-        torso = network.torso.to(torch.bfloat16 if is_mixed else torch.float32)
-        self._tensors = torso.requires_grad_(False).state_dict(prefix="torso.")
-        self._tensors["mean_frame"] = network.mean_frame
-        self._convolutions = [it for it in torso.children() if isinstance(it, nn.Conv2d)]
-        [self._linear] = [it for it in torso.children() if isinstance(it, nn.Linear)]
-
-    def load(self, state: Mapping[str, Array]) -> None:
-        for name, tensor in self._tensors.items():
-            tensor.copy_(torch.from_numpy(state[name]))
-
-    def hidden(self, pixels: Array) -> Array:
-        x = self._inputs(torch.from_numpy(pixels))
-        for layer in self._convolutions:
-            x = torch.conv2d(x, layer.weight, layer.bias, layer.stride).relu_()
-        # With the weights on the left, the library does not repack them.
-        x = torch.addmm(self._linear.bias[:, None], self._linear.weight, x.flatten(1).T)
-        return np.ascontiguousarray(x.float().numpy().T)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

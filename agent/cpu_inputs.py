@@ -15,7 +15,7 @@ def cpu_inputs(
     arguments = pixels.numpy(), mean_frame.numpy(), scale, rolls
     if is_mixed:
         return torch.from_numpy(_bfloat16_bits(*arguments)).view(torch.bfloat16)
-    return torch.from_numpy(centred_pixels(*arguments))
+    return torch.from_numpy(_centred_pixels(*arguments))
 
 
 @numba.njit(cache=True, nogil=True)
@@ -23,7 +23,7 @@ def _bfloat16_bits(pixels: Array, mean_frame: Array, scale: float, offsets: Arra
     """Rounds to nearest even, one observation at a time, while it is still in the cache."""
     halves = np.empty((len(pixels), FRAME_BYTES * STACK_FRAMES), np.uint16)
     for n in range(len(pixels)):
-        one = centred_pixels(pixels[n : n + 1], mean_frame, scale, offsets[n : n + 1])
+        one = _centred_pixels(pixels[n : n + 1], mean_frame, scale, offsets[n : n + 1])
         bits, out = one[0].view(np.uint32), halves[n]
         for p in range(len(bits)):
             out[p] = (bits[p] + 0x7FFF + (bits[p] >> 16 & 1)) >> 16
@@ -31,17 +31,17 @@ def _bfloat16_bits(pixels: Array, mean_frame: Array, scale: float, offsets: Arra
 
 
 @numba.njit(cache=True, nogil=True)
-def centred_pixels(pixels: Array, mean_frame: Array, scale: float, offsets: Array) -> Array:
+def _centred_pixels(pixels: Array, mean_frame: Array, scale: float, offsets: Array) -> Array:
     inputs = np.empty((len(pixels), FRAME_BYTES * STACK_FRAMES), np.float32)
     for n in range(len(pixels)):
         split = -offsets[n] % FRAME_BYTES
-        _convert(pixels[n], mean_frame, scale, split, FRAME_BYTES, inputs[n])
-        _convert(pixels[n], mean_frame, scale, 0, split, inputs[n, 4 * (FRAME_BYTES - split) :])
+        centre_range(pixels[n], mean_frame, scale, split, FRAME_BYTES, inputs[n])
+        centre_range(pixels[n], mean_frame, scale, 0, split, inputs[n, 4 * (FRAME_BYTES - split) :])
     return inputs
 
 
 @numba.njit(cache=True, nogil=True)
-def _convert(
+def centre_range(
     stack: Array, mean_frame: Array, scale: float, start: int, stop: int, out: Array
 ) -> None:
     # Spelled out over contiguous rows, which is the form that the compiler vectorises.

@@ -16,11 +16,7 @@ from qfleet.replay.store import SegmentStore
 from qfleet.replay.weights import Weights, WeightsChannel
 
 GAMES = 16
-CASES = {
-    "small network": {},
-    "Nature network": PRESETS["fleet"],
-    "Nature network in full precision": PRESETS["fleet"] | {"network.mixed-precision": False},
-}
+CASES = {"small network": {}, "Nature network": PRESETS["fleet"]}
 
 
 def compare(settings: Settings, seconds: float) -> dict[str, float]:
