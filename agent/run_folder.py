@@ -10,6 +10,14 @@ from .settings import Settings
 from .user_code import check_trusted, names_in
 
 FORMAT_VERSION = 1
+EPISODE_COLUMNS = {
+    "step": int,
+    "seconds": float,
+    "actor": int,
+    "score": float,
+    "length": int,
+    "novelty_weight": float,
+}
 _FORMAT_KEY = "format-version"
 _PARTIAL_SUFFIX = ".partial"
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import median
 from typing import Literal, TypeAlias, get_args
 
@@ -84,6 +85,7 @@ class Comparison:
     def common_games(self, variants: list[str]) -> list[Game]:
         return [game for game in self.games if game.results.keys() >= set(variants)]
 
+    @cached_property
     def largest_block(self) -> tuple[list[str], list[Game]]:
         """Variants, and games that they have all played and that have a human's score."""
         rated = [game for game in self.games if human_normalised(game.env, 0) is not None]
@@ -130,7 +132,7 @@ def _comparison(protocol: str, runs: list[tuple[Run, int, Array]]) -> Comparison
         for result in _usable(results, comparison.notes):
             game.results.setdefault(result.variant, []).append(result)
         comparison.games.append(game)
-    variants, games = comparison.largest_block()
+    variants, games = comparison.largest_block
     left_out = [name for name in comparison.variants if name not in variants]
     left_out += sorted(by_env.keys() - {game.env for game in games})
     if games and left_out:

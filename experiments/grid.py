@@ -42,7 +42,7 @@ def plan_cells(file: Path, out: Path, network: Network) -> list[Cell]:
         chosen = dict(zip(axes, combination, strict=True))
         try:
             wanted = settle({"tensorboard": False} | written | chosen, saved=None)
-            implied = ["protocol"] if resolve(str(chosen.get("env", "pong")))[1] else []
+            implied = ["protocol"] if "env" in chosen and resolve(str(chosen["env"]))[1] else []
             path = folders.setdefault(_identity(wanted), out / _name(wanted, [*axes, *implied]))
             if path in cells:
                 raise QfleetError(f"it is the same run as {path.name}")

@@ -9,21 +9,12 @@ import numpy as np
 
 from ..agent.arrays import Array
 from ..agent.errors import Damaged, QfleetError
-from ..agent.run_folder import RunFolder
+from ..agent.run_folder import EPISODE_COLUMNS, RunFolder
 from ..agent.settings import Settings
 from ..agent.status import Status, saved_status
 from ..deploy.live_runs import find_live_run
 
-_COLUMNS = np.dtype(
-    [
-        ("step", int),
-        ("seconds", float),
-        ("actor", int),
-        ("score", float),
-        ("length", int),
-        ("novelty_weight", float),
-    ]
-)
+_COLUMNS = np.dtype(list(EPISODE_COLUMNS.items()))
 
 
 class Run:

@@ -31,15 +31,14 @@ class Job:
 
     @property
     def share_done(self) -> float:
-        if self.status.state == "finished" or not self.status.steps:
-            return min(1, self._share_played)
-        # A run that has all its steps, and was cut off, may still owe updates.
-        return 1 if self.status.seconds >= self.cell.seconds else min(0.999, self._share_played)
+        steps = self.cell.launch.settings.steps
+        return min(1, max(self.status.steps / steps, self.status.seconds / self.cell.seconds))
 
     @property
-    def _share_played(self) -> float:
-        steps = self.cell.launch.settings.steps
-        return max(self.status.steps / steps, self.status.seconds / self.cell.seconds)
+    def is_complete(self) -> bool:
+        # A run that has all its steps, and was cut off, may still owe updates.
+        has_all_updates = self.status.state == "finished" and self.share_done == 1
+        return has_all_updates or self.status.seconds >= self.cell.seconds
 
 
 class Sweep:
@@ -51,7 +50,7 @@ class Sweep:
             with suppress(QfleetError):  # Resuming rewrites a damaged status.
                 job.status = Run(path).status()
             is_trained_on = job.cell.obstacle and job.status.steps > job.cell.launch.settings.steps
-            if job.share_done == 1 or is_trained_on:
+            if job.is_complete or is_trained_on:
                 job.state = "done"
             elif job.cell.obstacle:
                 job.state, job.error = "failed", job.cell.obstacle
@@ -116,7 +115,7 @@ def _look_after(job: Job, must_stop: bool) -> None:
     with suppress(QfleetError, OSError):  # It may be starting or ending at this moment.
         job.status = job.training.run.status()
     if is_over:
-        job.state = "done" if job.share_done == 1 else "stopped"
+        job.state = "done" if job.is_complete else "stopped"
     elif must_stop or job.status.seconds >= job.cell.seconds:
         job.training.request_stop()
 

@@ -49,7 +49,7 @@ def game_rows(comparison: Comparison) -> Iterator[Row]:
 
 
 def aggregate_rows(comparison: Comparison) -> Iterator[Row]:
-    variants, games = comparison.largest_block()
+    variants, games = comparison.largest_block
     envs = [game.env for game in games]
     for variant in variants:
         scores = np.vectorize(human_normalised)(envs, score_table(games, variant))

@@ -6,10 +6,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from ..agent.run_folder import EPISODE_COLUMNS
 from ..replay.log import Record
 from ..replay.segment import Segment
 
-_HEADER = b"step,seconds,actor,score,length,novelty_weight\n"
+_HEADER = ",".join(EPISODE_COLUMNS).encode() + b"\n"
 _RECENT_GAMES = 10
 
 

@@ -14,7 +14,10 @@ class Places:
         if state:
             places = map(tuple, state["places"].tolist())
             self._visits.update(dict(zip(places, state["visits"].tolist(), strict=True)))
-        self.rooms = {place[0] for place in self._visits}
+
+    @property
+    def rooms(self) -> set[int]:
+        return {room for room, _, _ in self._visits}
 
     def __len__(self) -> int:
         return len(self._visits)
@@ -22,7 +25,6 @@ class Places:
     def add(self, places: Array) -> None:
         """Each is (room, x, y)."""
         self._visits.update(map(tuple, places.tolist()))
-        self.rooms.update(places[:, 0].tolist())
 
     def get_state(self) -> dict[str, Array]:
         return {
