@@ -9,7 +9,8 @@ from ..agent.networks import NOVELTY, SCORE
 _TEAM_GAMES, _SCORER, _EXPLORER = 8, 0, 1
 # The others explore after an episode that had fewer rewards than one in so many steps.
 SPARSE_STEPS_PER_REWARD = 200
-_MOST_EXPLORER_EPSILON = 0.25
+_MOST_DASHES_PER_STEP = 0.15
+_DASH_EXPONENT, _LONGEST_DASH_STEPS = 2, 30
 
 
 def share_of_games(slot: int, fleet_size: int, fleet_games: int) -> range:
@@ -24,10 +25,47 @@ def novelty_weight(number: int, fleet_games: int, last_rewards_per_step: float) 
     return explores * (number + 1) / fleet_games
 
 
-def least_epsilons(novelty_weights: Array) -> Array:
-    """Novelty leads to the edge of what is known, but only a random action crosses it."""
-    least: Array = _MOST_EXPLORER_EPSILON * novelty_weights**2
-    return least
+class Trails:
+    """While gains keep coming, an explorer plays for score. So it explores from where they end."""
+
+    def __init__(self, games: int) -> None:
+        self._steps_left, self._has_gained = np.zeros(games, int), np.zeros(games, bool)
+
+    @property
+    def are_cold(self) -> Array:
+        return self._steps_left <= 0
+
+    def note(self, rewards: Array) -> None:
+        self._steps_left = np.where(rewards > 0, SPARSE_STEPS_PER_REWARD, self._steps_left - 1)
+        self._has_gained |= rewards > 0
+
+    def begin_episode(self, game: int) -> None:
+        """After an episode with a gain, the next one sets out for it again."""
+        self._steps_left[game] = SPARSE_STEPS_PER_REWARD * self._has_gained[game]
+        self._has_gained[game] = False
+
+
+class Dashes:
+    """Novelty leads to the edge of what is known, but only a random action crosses it.
+
+    An explorer holds one for n steps, with a chance that falls as 1 / n^2 (Dabney et al. 2021).
+    """
+
+    def __init__(self, games: int, num_actions: int, rng: np.random.Generator) -> None:
+        self._num_actions, self._rng = num_actions, rng
+        self._actions, self._steps_left = np.zeros(games, int), np.zeros(games, int)
+
+    def override(self, actions: Array, novelty_weights: Array) -> Array:
+        rng = self._rng
+        starts = rng.random(len(actions)) < _MOST_DASHES_PER_STEP * novelty_weights**2
+        for game in np.flatnonzero(starts & (self._steps_left <= 0)):
+            self._actions[game] = rng.integers(self._num_actions)
+            self._steps_left[game] = min(rng.zipf(_DASH_EXPONENT), _LONGEST_DASH_STEPS)
+        self._steps_left -= 1
+        return np.where(self._steps_left >= 0, self._actions, actions)
+
+    def stop(self, game: int) -> None:
+        self._steps_left[game] = 0
 
 
 def blend_heads(head_values: Array, weights: Array) -> Array:

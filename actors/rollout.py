@@ -11,7 +11,7 @@ from ..replay.builder import SegmentBuilder, Source
 from ..replay.control import Seat
 from ..replay.segment import Ending, Segment, SegmentId
 from .acting_policy import ActingPolicy
-from .exploration import blend_heads, epsilon_greedy, least_epsilons, novelty_weight, share_of_games
+from .exploration import Dashes, Trails, blend_heads, epsilon_greedy, novelty_weight, share_of_games
 
 _GAME_SEEDS, _ACTION_SEEDS = 0, 1
 
@@ -32,6 +32,8 @@ class Rollout:
         ]
         self._games = make_games(settings, seeds)
         self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])
+        self._dashes = Dashes(len(self.numbers), self._games.spaces.num_actions, self._rng)
+        self._trails = Trails(len(self.numbers))
         self._builders = [
             SegmentBuilder(
                 Source(self._games.spaces, ids, slot, number),
@@ -51,11 +53,15 @@ class Rollout:
             actions = self._rng.integers(games.spaces.num_actions, size=len(self.numbers))
         else:
             weights = np.array([builder.novelty_weight for builder in self._builders])
+            weights *= self._trails.are_cold
             values = blend_heads(policy.head_values(games.observations), weights)
             epsilon = epsilons(self._settings, steps, self._fleet_games)[self.numbers]
-            actions = epsilon_greedy(values, epsilon.clip(min=least_epsilons(weights)), self._rng)
+            actions = epsilon_greedy(values, epsilon, self._rng)
+            if self._settings.bonus.has_own_head:
+                actions = self._dashes.override(actions, weights)
 
         frames, rewards, terminated, truncated, places = games.step(actions)
+        self._trails.note(rewards)
         segments = []
         endings = map(Ending.of, terminated.tolist(), truncated.tolist())
         outcomes = zip(actions.tolist(), rewards.tolist(), frames, endings, strict=True)
@@ -80,4 +86,6 @@ class Rollout:
             builder.novelty_weight = novelty_weight(
                 self.numbers[i], self._fleet_games, builder.rewards_per_step
             )
+        self._dashes.stop(i)
+        self._trails.begin_episode(i)
         builder.begin_episode(self._games.observations[i])

@@ -26,6 +26,7 @@ def transition_dtype(heads: int) -> np.dtype[np.void]:
             ("returns", np.float32, (heads,)),
             # Each head's gamma to the number of rewards summed, or 0 where the game ended.
             ("discounts", np.float32, (heads,)),
+            ("is_explorers", bool),
         ]
     )
 
@@ -35,3 +36,5 @@ class Draw(NamedTuple):
     """Transitions are numbered in order of arrival. Slots are reused, numbers never."""
     transitions: Array
     importance_weights: Array
+    ages: Array
+    """From 0 for the newest transition of the window to 1 for the oldest."""

@@ -27,6 +27,7 @@ class QNetwork(nn.Module):
     def __init__(self, settings: Settings, spaces: Spaces, is_mixed: bool = False) -> None:
         super().__init__()
         self._settings = network = settings.network
+        self.is_convolutional = network.is_convolutional
         self._is_mixed = is_mixed and network.is_convolutional
         self._k = settings.bonus.k
         self.spaces, self.heads = spaces, settings.heads

@@ -60,7 +60,7 @@ class NetworkSettings:
     min_value: float = setting(-10.0, "The lowest of those values.")
     max_value: float = setting(10.0, "The highest of those values.")
     mixed_precision: bool = setting(
-        False, "Run the torso in bfloat16 where the hardware has it; in actors, only Nature's."
+        False, "The learner runs the torso in bfloat16, where its hardware has it."
     )
 
     @property
@@ -184,8 +184,9 @@ class BonusSettings:
     gamma: float = setting(0.97, "The separate head's discount.", ge=0, lt=1)
     model: str | None = setting(None, "Your own density model, as module:function.")
     loss_weight: float = setting(
-        0.1,
-        "The separate head's weight in the loss and in priorities; the score head's is 1.",
+        0.2,
+        "The separate head's weight in the loss and priority of an explorer's new step; "
+        "the score head's is 1.",
         gt=0,
         le=100,
     )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..agent.arrays import Array
 from ..agent.batch import Draw
+from ..agent.networks import NOVELTY
 from .frames import FrameRing
 from .transfers import upload
 
@@ -19,6 +20,8 @@ class Batch(NamedTuple):
     actions: Tensor
     returns: Tensor
     discounts: Tensor
+    relevance: Tensor
+    """From 0 to 1: how much each step has to teach each head."""
     importance_weights: Tensor
 
 
@@ -37,6 +40,7 @@ class BatchLoader:
             actions=upload(transitions["action"].astype(np.int64), device),
             returns=upload(transitions["returns"].copy(), device),
             discounts=upload(transitions["discounts"].copy(), device),
+            relevance=upload(_relevance(draw), device),
             importance_weights=upload(draw.importance_weights, device),
         )
 
@@ -52,3 +56,11 @@ class BatchLoader:
             fetched = self._fetch_observations(transitions[missing])
             stacks.index_copy_(1, upload(missing, device), upload(fetched, device))
         return stacks
+
+
+def _relevance(draw: Draw) -> Array:
+    """Score learns from every step. Novelty learns from explorers', and less as they age."""
+    relevance = np.ones_like(draw.transitions["returns"])
+    freshness = 1 / (1 + 8 * draw.ages) ** 2
+    relevance[:, NOVELTY:] = (draw.transitions["is_explorers"] * freshness)[:, None]
+    return relevance

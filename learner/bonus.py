@@ -13,7 +13,7 @@ from .counts import CTS, exploration_bonus, pseudo_count
 from .density import make_density_model
 from .pictures import NovelFrame
 
-_MEAN_STEPS = 2_000
+_MEAN_WINDOW_SHARE = 0.1
 _MOST_TIMES_THE_MEAN = 10
 
 
@@ -23,7 +23,7 @@ class BonusScorer:
     def __init__(self, settings: BonusSettings, spaces: Spaces, threads: int = 1) -> None:
         self._settings = settings
         self.model, self._to_inputs = make_density_model(settings, spaces, threads)
-        self._mean_bonus, self._averaged_steps = 0.0, 0
+        self._mean_bonus, self._counted_steps = 0.0, 0
         self._last_bonuses: dict[tuple[int, int], tuple[int, Array]] = {}
 
     def count(self, segment: Segment) -> Array:
@@ -60,18 +60,18 @@ class BonusScorer:
         return NovelFrame(counts[t], segment.new_frames[t].copy(), probabilities)
 
     def get_state(self) -> dict[str, dict[str, Array]]:
-        mean = {"value": np.array([self._mean_bonus]), "steps": np.array([self._averaged_steps])}
+        mean = {"value": np.array([self._mean_bonus]), "steps": np.array([self._counted_steps])}
         return {"counts": self.model.get_state(), "mean_bonus": mean}
 
     def set_state(self, groups: Mapping[str, Mapping[str, Array]]) -> None:
         self.model.set_state(groups["counts"])
         mean = groups["mean_bonus"]
-        self._mean_bonus, self._averaged_steps = mean["value"].item(), mean["steps"].item()
+        self._mean_bonus, self._counted_steps = mean["value"].item(), mean["steps"].item()
 
     def _rescaled(self, bonuses: Array) -> Array:
         """So that they average beta, however large the counts have grown."""
-        self._averaged_steps = min(self._averaged_steps + len(bonuses), _MEAN_STEPS)
-        rate = len(bonuses) / self._averaged_steps
+        self._counted_steps += len(bonuses)
+        rate = min(1, len(bonuses) / (_MEAN_WINDOW_SHARE * self._counted_steps))
         self._mean_bonus += rate * (bonuses.mean() - self._mean_bonus)
         times_the_mean = bonuses / (self._mean_bonus or 1)
         rescaled: Array = self._settings.beta * np.minimum(times_the_mean, _MOST_TIMES_THE_MEAN)

@@ -6,7 +6,7 @@ Nothing in an update reads a value back from the device, so a GPU can replay it 
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,6 +34,7 @@ from .optimizers import flushing_subnormals, make_optimizer
 from .transfers import Download, upload
 
 Readings: TypeAlias = dict[str, Tensor]
+Backward: TypeAlias = Callable[[Tensor], None]
 
 
 class Diverged(QfleetError):  # noqa: N818
@@ -113,16 +114,19 @@ class DQN:
         else:
             errors = targets - q
             losses = huber(errors) if self._settings.loss == "huber" else squared(errors)
-        loss = weighted_mean(losses, self._sample_weights(batch), self._head_weights)
-        td_errors = (errors.detach().abs() * self._head_weights).sum(dim=1)
+        head_weights = self._head_weights * batch.relevance
+        loss = weighted_mean(losses, self._sample_weights(batch), head_weights)
+        td_errors = (errors.detach().abs() * head_weights).sum(dim=1)
         return loss, {"mean_q": q.detach().mean(dim=0), "td_errors": td_errors}
 
     @flushing_subnormals()
-    def descend(self, loss: Tensor, readings: Readings) -> Readings:
+    def descend(
+        self, loss: Tensor, readings: Readings, backward: Backward = torch.autograd.backward
+    ) -> Readings:
         self._optimizer.zero_grad()
         # As in the textbook, a plain step is the sum of the steps that each sample would make.
         is_summed = self._settings.optimizer == "sgd"
-        torch.autograd.backward(loss * len(readings["td_errors"]) if is_summed else loss)
+        backward(loss * len(readings["td_errors"]) if is_summed else loss)
         max_norm = self._settings.max_gradient_norm or math.inf
         gradient_norm = torch.nn.utils.clip_grad_norm_(self._parameters, max_norm)
         self._optimizer.step()

@@ -72,9 +72,9 @@ class ReplayIndex:
         slots = self._priorities.find(masses)
         weights = self._priorities.get(slots) ** -importance_exponent(self._settings, steps)
         numbers = self._oldest_number + (slots - self._oldest_number) % self._settings.capacity
-        return Draw(
-            numbers, self._transitions.take(slots), (weights / weights.max()).astype(np.float32)
-        )
+        weights = (weights / weights.max()).astype(np.float32)
+        ages = (self.added - numbers) / len(self)
+        return Draw(numbers, self._transitions.take(slots), weights, ages)
 
     def update_priorities(self, numbers: Array, td_errors: Array) -> None:
         priorities = (np.abs(td_errors) + _LEAST_ERROR) ** self._settings.priority_exponent

@@ -3,6 +3,7 @@
 import io
 import itertools
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from qfleet.actors.exploration import novelty_weight
+from qfleet.actors.exploration import Dashes, Trails, novelty_weight
 from qfleet.actors.rollout import Rollout
 from qfleet.agent.checkpoints import load_checkpoint
 from qfleet.agent.settings import BonusSettings, ReplaySettings
@@ -21,6 +22,7 @@ from qfleet.envs.atari import AtariGames
 from qfleet.envs.consoles import ConsoleGames
 from qfleet.learner.bonus import BonusScorer
 from qfleet.learner.counts import CTS, to_symbols
+from qfleet.learner.dqn import DQN
 from qfleet.learner.monte_carlo import MonteCarloMixer
 from qfleet.learner.pictures import heat_map
 from qfleet.replay.control import Seat
@@ -31,13 +33,16 @@ from qfleet.replay.transitions import to_transitions
 from .commands import write_documented_files
 from .helpers import (
     CATCH,
+    CPU,
     Pipeline,
     cut_into_segments,
     logged_segments,
     new_ids,
     preset_settings,
+    random_batch,
     random_frames,
     small_settings,
+    update,
 )
 
 GAMMA, SHARE, LAST_VALUE = 0.9, 0.1, 5.0
@@ -56,6 +61,83 @@ def test_a_game_takes_its_role_from_its_last_episode(env, explorers):
     segments = [segment for _ in range(140) for segment in rollout.step(None, 0)]
     latest = {segment.game: segment.novelty_weight for segment in segments}
     assert np.count_nonzero(list(latest.values())) == explorers
+
+
+def test_a_dash_holds_one_random_action_for_a_heavy_tailed_time():
+    dashes, weights = Dashes(3, 10**9, np.random.default_rng(0)), np.array([0, 0.1**0.5, 1])
+    scorer, timid, bold = np.array(
+        [dashes.override(np.full(3, -1), weights) for _ in range(30_000)]
+    ).T
+    assert (scorer == -1).all()
+    timid_steps, steps = (np.unique(it[it >= 0], return_counts=True)[1] for it in (timid, bold))
+    assert len(timid_steps) / (len(timid_steps) + (timid < 0).sum()) == pytest.approx(0.015, 0.2)
+    zeta = 6 / np.pi**2 / np.array([1, 4, 9])
+    np.testing.assert_allclose(np.bincount(steps)[1:4] / len(steps), zeta, atol=0.03)
+    assert steps.max() == 30
+
+
+def test_a_trail_is_warm_for_200_steps_after_a_gain_and_at_the_next_episodes_start():
+    trails = Trails(3)
+
+    def warm_steps(first_rewards):
+        warm = np.zeros(3, int)
+        for step in range(500):
+            warm += ~trails.are_cold
+            trails.note(np.array(first_rewards) * (step == 0))
+        for game in range(3):
+            trails.begin_episode(game)
+        return warm.tolist()
+
+    assert warm_steps([1, -1, 0]) == [200, 0, 0]
+    assert warm_steps([0, 0, 0]) == [200, 0, 0]
+    assert warm_steps([0, 0, 0]) == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("has_gained", "actions"), [(True, {0}), (False, {0, 1, 2, 3})])
+def test_an_explorer_on_a_warm_trail_plays_for_score_alone(has_gained, actions):
+    changes = {"env": "maze", "games": 2, "epsilon.end": 0}
+    rollout = Rollout(small_settings(changes), Seat(0, 1), 0, new_ids())
+    rollout._trails.note(np.array([0, has_gained]))
+    policy = SimpleNamespace(head_values=lambda _: np.tile([[1, 0, 0, 0], [0, 9, 0, 0]], (2, 1, 1)))
+    segments = [it for _ in range(maze.MOST_STEPS) for it in rollout.step(policy, 10**6)]
+    played = np.concatenate([it.actions for it in segments if it.game == 1])
+    assert set(played) <= actions and np.bincount(played).argmax() == (0 if has_gained else 1)
+
+
+def test_a_dash_ends_with_its_episode():
+    rollout = Rollout(small_settings({"env": "maze", "games": 2}), Seat(0, 1), 0, new_ids())
+    rollout._dashes._steps_left[:] = 1000
+    for step in range(maze.MOST_STEPS):
+        assert rollout._dashes._steps_left.all(), step
+        rollout.step(None, 0)
+    assert not rollout._dashes._steps_left.any()
+
+
+def test_novelty_learns_from_explorers_new_steps_which_are_never_shifted(tmp_path, address):
+    changes = {"env": "maze", "games": 2, "learner.batch-size": 256, "learner.shift-pixels": 4}
+    pipeline = Pipeline(small_settings(changes), tmp_path, address).run_to(600)
+    numbers, prepared = pipeline.learner._trainer._prefetch(0).result()
+    batch, index = prepared.batch, pipeline.learner.ingest.index
+    explored = [it.id.sequence for it in logged_segments(pipeline.stop().folder) if it.game == 1]
+    is_explorers = np.isin(index._transitions["sequence"][numbers], explored)
+    score, novelty = batch.relevance.numpy().T
+    assert (score == 1).all()
+    assert not novelty[~is_explorers].any() and batch.shifts[~is_explorers].any()
+    assert not batch.shifts[is_explorers].any()
+    by_arrival = novelty[is_explorers][np.argsort(numbers[is_explorers])]
+    assert (np.diff(by_arrival) >= 0).all()
+    assert 0 < by_arrival[0] < 0.03 and by_arrival[-1] > 0.25
+
+
+def test_a_step_of_no_relevance_to_novelty_moves_neither_the_network_nor_its_priority():
+    def result(novelty_return, relevance):
+        batch = random_batch()
+        batch.returns[:, 1], batch.relevance[:, 1] = novelty_return, relevance
+        found = update(DQN(small_settings(), CATCH, CPU), batch)
+        return [found.gradient_norm.item(), *found.td_errors]
+
+    assert result(0, relevance=0) == result(5, relevance=0)
+    assert result(0, relevance=1) != result(5, relevance=1)
 
 
 def test_the_separate_heads_bonus_averages_beta_however_large_the_counts():

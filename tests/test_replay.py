@@ -44,7 +44,8 @@ def store_and_index(store, segments, n_steps):
 
 
 def fetch_all(store, transitions):
-    return fetch_batch(store, Draw(None, np.concatenate(transitions), np.ones(0)))
+    held = np.concatenate(transitions)
+    return fetch_batch(store, Draw(None, held, np.ones(len(held)), np.zeros(len(held))))
 
 
 def stack_at(frames, t):

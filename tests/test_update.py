@@ -1,3 +1,6 @@
+import copy
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +9,7 @@ from qfleet.agent.networks import QNetwork
 from qfleet.agent.schedules import random_shifts
 from qfleet.agent.settings import BonusSettings, LearnerSettings
 from qfleet.agent.spaces import Spaces
+from qfleet.learner.backward import SharedBackward
 from qfleet.learner.bonus import BonusScorer, head_rewards
 from qfleet.learner.counts import CTS, exploration_bonus, pseudo_count, to_symbols
 from qfleet.learner.dqn import DQN, Diverged
@@ -84,6 +88,27 @@ def test_after_a_loss_that_is_not_finite_nothing_leaves_the_device(device, optim
         update(dqn, batch)
     with pytest.raises(Diverged):
         state_of(dqn)
+
+
+@pytest.mark.parametrize("is_helper_busy", [False, True])
+@pytest.mark.parametrize(
+    ("changes", "is_mixed"),
+    [({}, False), ({"network.torso": "nature"}, True), ({"network.noisy": True}, False)],
+)
+def test_two_threads_find_the_gradients_that_one_does(changes, is_mixed, is_helper_busy):
+    plain = QNetwork(small_settings(changes), CATCH, is_mixed)
+    shared = SharedBackward(twin := copy.deepcopy(plain))
+    released = threading.Event()
+    shared._helper.submit(released.wait, 10 * is_helper_busy)
+    inputs = plain.inputs(random_batch(3).observations)
+    for network, backward in (plain, torch.autograd.backward), (twin, shared):
+        backward(network(inputs).square().sum())
+    released.set()
+    for expected, found in zip(plain.parameters(), twin.parameters(), strict=True):
+        tolerance = (2e-2 if is_mixed else 1e-5) * expected.grad.abs().max()
+        torch.testing.assert_close(found.grad, expected.grad, rtol=0, atol=tolerance)
+        # Fused Adam walks a parameter and its gradient in memory order.
+        assert found.grad.stride() == found.stride()
 
 
 def test_the_policy_is_a_running_average_of_the_online_network():
