@@ -24,7 +24,7 @@ def choose_backward(network: QNetwork, device: torch.device) -> Backward:
 
 
 class SharedBackward:
-    """Takes the place of `torch.autograd.backward` in every later pass through the network."""
+    """Finds the same gradients as `torch.autograd.backward`."""
 
     def __init__(self, network: QNetwork) -> None:
         # Nothing is left to do beside the first layer's.
@@ -34,11 +34,14 @@ class SharedBackward:
         # Subnormals are flushed as on the update's thread, so either one gives the same result.
         self._helper = ThreadPoolExecutor(1, "gradients", torch.set_flush_denormal, (True,))
         self._jobs: list[tuple[Future[None], partial[None]]] = []
+        self._is_running = False
         for layer in layers:
             layer.register_forward_hook(self._watch)
 
     def __call__(self, loss: Tensor) -> None:
+        self._is_running = True
         torch.autograd.backward(loss, inputs=self._own_parameters)
+        self._is_running = False
         while self._jobs:
             future, job = self._jobs.pop()
             if future.cancel():  # The other core is busy, and has not begun it.
@@ -52,8 +55,9 @@ class SharedBackward:
             output.register_hook(hook)  # type: ignore[no-untyped-call]
 
     def _hand_over(self, layer: nn.Module, x: Tensor, gradient: Tensor) -> None:
-        job = partial(_set_gradients, layer, x, gradient)
-        self._jobs.append((self._helper.submit(job), job))
+        if self._is_running:  # Any other backward pass finds all the gradients itself.
+            job = partial(_set_gradients, layer, x, gradient)
+            self._jobs.append((self._helper.submit(job), job))
 
 
 @torch.no_grad()
