@@ -12,6 +12,8 @@ from ..agent.networks import NOVELTY
 from .frames import FrameRing
 from .transfers import upload
 
+_SCORERS_RELEVANCE_TO_NOVELTY = 0.05
+
 
 class Batch(NamedTuple):
     observations: Tensor
@@ -59,8 +61,9 @@ class BatchLoader:
 
 
 def _relevance(draw: Draw) -> Array:
-    """Score learns from every step. Novelty learns from explorers', and less as they age."""
+    """Score learns from every step. Novelty learns most from explorers' new ones."""
     relevance = np.ones_like(draw.transitions["returns"])
     freshness = 1 / (1 + 8 * draw.ages) ** 2
-    relevance[:, NOVELTY:] = (draw.transitions["is_explorers"] * freshness)[:, None]
+    novelty = np.where(draw.transitions["is_explorers"], freshness, _SCORERS_RELEVANCE_TO_NOVELTY)
+    relevance[:, NOVELTY:] = novelty[:, None]
     return relevance

@@ -113,7 +113,7 @@ def test_a_dash_ends_with_its_episode():
     assert not rollout._dashes._steps_left.any()
 
 
-def test_novelty_learns_from_explorers_new_steps_which_are_never_shifted(tmp_path, address):
+def test_novelty_learns_most_from_explorers_new_steps_which_are_never_shifted(tmp_path, address):
     changes = {"env": "maze", "games": 2, "learner.batch-size": 256, "learner.shift-pixels": 4}
     pipeline = Pipeline(small_settings(changes), tmp_path, address).run_to(600)
     numbers, prepared = pipeline.learner._trainer._prefetch(0).result()
@@ -122,7 +122,7 @@ def test_novelty_learns_from_explorers_new_steps_which_are_never_shifted(tmp_pat
     is_explorers = np.isin(index._transitions["sequence"][numbers], explored)
     score, novelty = batch.relevance.numpy().T
     assert (score == 1).all()
-    assert not novelty[~is_explorers].any() and batch.shifts[~is_explorers].any()
+    assert np.allclose(novelty[~is_explorers], 0.05) and batch.shifts[~is_explorers].any()
     assert not batch.shifts[is_explorers].any()
     by_arrival = novelty[is_explorers][np.argsort(numbers[is_explorers])]
     assert (np.diff(by_arrival) >= 0).all()
