@@ -13,7 +13,6 @@ import torch
 from torch import nn
 
 from ..agent.arrays import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
-from ..agent.cpu_inputs import centre_range
 from ..agent.networks import QNetwork
 from .lanes import LANES, add_product, at_least, load, store
 
@@ -107,7 +106,26 @@ def _centre(pixels: Array, mean_frame: Array, scale: float, changed: Array, inpu
         if _any(changed[game, row]):
             start = row * _SIDE
             out = inputs[game, STACK_FRAMES * start :]
-            centre_range(pixels[game], mean_frame, scale, start, start + _SIDE, out)
+            _centre_range(pixels[game], mean_frame, scale, start, start + _SIDE, out)
+
+
+@numba.njit(cache=True, nogil=True)
+def _centre_range(
+    stack: Array, mean_frame: Array, scale: float, start: int, stop: int, out: Array
+) -> None:
+    # Spelled out over contiguous rows, which is the form that the compiler vectorises.
+    a, b, c, d = (
+        stack[0][start:stop],
+        stack[1][start:stop],
+        stack[2][start:stop],
+        stack[3][start:stop],
+    )
+    mean, factor = mean_frame[start:stop], np.float32(scale)
+    for p in range(stop - start):
+        out[4 * p] = (np.float32(a[p]) - mean[p]) * factor
+        out[4 * p + 1] = (np.float32(b[p]) - mean[p]) * factor
+        out[4 * p + 2] = (np.float32(c[p]) - mean[p]) * factor
+        out[4 * p + 3] = (np.float32(d[p]) - mean[p]) * factor
 
 
 @numba.njit(cache=True, nogil=True)

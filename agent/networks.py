@@ -1,6 +1,7 @@
 """The Q-network, from a table to Rainbow's, with a value head each for score and novelty."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import torch
@@ -13,7 +14,12 @@ from .noisy import NoisyLinear
 from .settings import Settings
 from .spaces import Spaces
 
+if TYPE_CHECKING:
+    from .windows import Windows
+
 SCORE, NOVELTY = 0, 1
+
+Inputs: TypeAlias = "Tensor | Windows"
 
 
 class QNetwork(nn.Module):
@@ -27,7 +33,6 @@ class QNetwork(nn.Module):
     def __init__(self, settings: Settings, spaces: Spaces, is_mixed: bool = False) -> None:
         super().__init__()
         self._settings = network = settings.network
-        self.is_convolutional = network.is_convolutional
         self._is_mixed = is_mixed and network.is_convolutional
         self._k = settings.bonus.k
         self.spaces, self.heads = spaces, settings.heads
@@ -46,16 +51,18 @@ class QNetwork(nn.Module):
         if network.is_convolutional:
             self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Inputs) -> Tensor:
         """Q-values, as (batch, head, action)."""
         return self.q_values(self.predict(inputs))
 
-    def predict(self, inputs: Tensor) -> Tensor:
+    def predict(self, inputs: Inputs) -> Tensor:
         """As (batch, head, action, atom): a Q-value in one atom, or log-probabilities over many."""
-        with torch.autocast(
-            inputs.device.type, torch.bfloat16, self._is_mixed, cache_enabled=False
-        ):
-            hidden = self.torso(inputs)
+        if isinstance(inputs, Tensor):
+            device = inputs.device.type
+            with torch.autocast(device, torch.bfloat16, self._is_mixed, cache_enabled=False):
+                hidden = self.torso(inputs)
+        else:
+            hidden = inputs.through(self.torso)
         # In full precision, since actions' values can differ by less than bfloat16's rounding.
         outputs: Tensor = self.output(hidden.float() if self._is_mixed else hidden)
         outputs = torch.unflatten(outputs, 1, (self.heads, -1, atoms := self._settings.atoms))
@@ -69,10 +76,11 @@ class QNetwork(nn.Module):
             return predictions.squeeze(3)
         return (predictions.exp() * self.support).sum(dim=3)
 
-    def optimistic(self, q: Tensor, inputs: Tensor) -> Tensor:
+    def optimistic(self, q: Tensor, inputs: Inputs) -> Tensor:
         """The exploration function of the score, f(u, n) = u + k / n, with n counted from 1."""
         if not self._k:
             return q
+        assert isinstance(inputs, Tensor)
         score = q[:, SCORE] + self._k / (1 + self.visits[inputs])
         return torch.cat([score[:, None], q[:, NOVELTY:]], dim=1)
 
@@ -80,7 +88,7 @@ class QNetwork(nn.Module):
         for layer in self._noisy_layers:
             layer.resample(rng)
 
-    def inputs(self, observations: Tensor, shifts: Tensor | None = None) -> Tensor:
+    def inputs(self, observations: Tensor, shifts: Tensor | None = None) -> Inputs:
         """Observations as `forward` takes them. Each image is rolled by its (down, right) shift."""
         if self.spaces.kind == "discrete":
             return observations
@@ -90,13 +98,12 @@ class QNetwork(nn.Module):
             return scaled.asinh() if self._settings.normalize else scaled
         pixels = observations.reshape(len(observations), STACK_FRAMES, FRAME_BYTES)
         offsets = None if shifts is None else shifts[:, 0] * FRAME_SHAPE[1] + shifts[:, 1]
-        if pixels.is_cpu and not torch.compiler.is_compiling():
-            from .cpu_inputs import cpu_inputs  # Here, so that a GPU's update needs no Numba.
+        arguments = pixels, self.mean_frame, self.input_scale, offsets
+        if self._settings.is_convolutional and pixels.is_cpu and not torch.compiler.is_compiling():
+            from .windows import find_windows  # Here, so that a GPU's update needs no Numba.
 
-            flat = cpu_inputs(pixels, self.mean_frame, self.input_scale, offsets, self._is_mixed)
-        else:
-            flat = device_inputs(pixels, self.mean_frame, self.input_scale, offsets)
-        return flat.view(len(pixels), *FRAME_SHAPE, STACK_FRAMES).permute(0, 3, 1, 2)
+            return find_windows(self._settings.torso, *arguments)
+        return scaled_pixels(*arguments)
 
     def fit_inputs(self, observations: Tensor) -> None:
         if not self._settings.normalize or self.spaces.kind == "discrete":
@@ -118,19 +125,16 @@ class QNetwork(nn.Module):
 
 
 def uses_bfloat16(settings: Settings, device: torch.device) -> bool:
-    """Only where the hardware has it. PyTorch's emulation is slower than full precision."""
-    if not settings.network.mixed_precision:
-        return False
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
+    """Only on a GPU that has it. PyTorch's emulation is slower than full precision."""
+    has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return settings.network.mixed_precision and has_bfloat16
 
 
-def device_inputs(
+def scaled_pixels(
     pixels: Tensor, mean_frame: Tensor, scale: float, offsets: Tensor | None
 ) -> Tensor:
     inputs = (pixels.transpose(1, 2).float() - mean_frame[:, None]) * scale
     if offsets is not None:
         places = torch.arange(FRAME_BYTES, device=pixels.device) - offsets[:, None]
         inputs = inputs.take_along_dim((places % FRAME_BYTES)[:, :, None], dim=1)
-    return inputs.contiguous()
+    return inputs.contiguous().view(len(pixels), *FRAME_SHAPE, STACK_FRAMES).permute(0, 3, 1, 2)

@@ -60,7 +60,7 @@ class NetworkSettings:
     min_value: float = setting(-10.0, "The lowest of those values.")
     max_value: float = setting(10.0, "The highest of those values.")
     mixed_precision: bool = setting(
-        False, "The learner runs the torso in bfloat16, where its hardware has it."
+        False, "The learner runs the torso in bfloat16, on a GPU that has it."
     )
 
     @property

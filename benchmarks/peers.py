@@ -16,10 +16,7 @@ from pathlib import Path
 
 import torch
 
-from qfleet.agent.networks import uses_bfloat16
-from qfleet.agent.presets import PRESETS
 from qfleet.agent.run_folder import RunFolder
-from qfleet.agent.settings import Settings, changed
 from qfleet.agent.status import Status
 from qfleet.deploy.live_runs import find_live_run
 from qfleet.deploy.locks import private_folder
@@ -98,18 +95,14 @@ def main() -> None:
     pythons = {peer: install(peer, options.environments.resolve()) for peer in options.peers}
     if options.install_only:
         return
-    precisions = {"full": "--no-network.mixed-precision"}
-    if uses_bfloat16(changed(Settings(), PRESETS["nature"]), torch.device("cpu")):
-        precisions["mixed"] = ""
     for peer, python in pythons.items():
         best = 0.0
         for arrangement in ARRANGEMENTS[peer]:
             rates = peer_rates(peer, python, [options.seconds, *arrangement.values()])
             show(f"{peer}, {arrangement}".translate(str.maketrans("", "", "{}':")), rates)
             best = max(best, rates["samples"])
-        for name, flag in precisions.items():
-            rates = own_rates(f"{NATURE} {LIKE[peer]} {flag}", options.seconds)
-            show(f"qfleet, {name} precision", rates, f"  {rates['samples'] / best:.2f}x")
+        rates = own_rates(f"{NATURE} {LIKE[peer]}", options.seconds)
+        show("qfleet", rates, f"  {rates['samples'] / best:.2f}x")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ Nothing in an update reads a value back from the device, so a GPU can replay it 
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..agent.arrays import Array
 from ..agent.errors import QfleetError
-from ..agent.networks import QNetwork, uses_bfloat16
+from ..agent.networks import Inputs, QNetwork, uses_bfloat16
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
 from .batches import Batch
@@ -34,7 +34,6 @@ from .optimizers import flushing_subnormals, make_optimizer
 from .transfers import Download, upload
 
 Readings: TypeAlias = dict[str, Tensor]
-Backward: TypeAlias = Callable[[Tensor], None]
 
 
 class Diverged(QfleetError):  # noqa: N818
@@ -57,8 +56,8 @@ class Prepared(NamedTuple):
     """A batch, with all the work done that needs no online network."""
 
     batch: Batch
-    inputs: Tensor
-    next_inputs: Tensor
+    inputs: Inputs
+    next_inputs: Inputs
     next_predictions: Tensor | None
     """The target network's, if there is one."""
 
@@ -120,13 +119,11 @@ class DQN:
         return loss, {"mean_q": q.detach().mean(dim=0), "td_errors": td_errors}
 
     @flushing_subnormals()
-    def descend(
-        self, loss: Tensor, readings: Readings, backward: Backward = torch.autograd.backward
-    ) -> Readings:
+    def descend(self, loss: Tensor, readings: Readings) -> Readings:
         self._optimizer.zero_grad()
         # As in the textbook, a plain step is the sum of the steps that each sample would make.
         is_summed = self._settings.optimizer == "sgd"
-        backward(loss * len(readings["td_errors"]) if is_summed else loss)
+        torch.autograd.backward(loss * len(readings["td_errors"]) if is_summed else loss)
         max_norm = self._settings.max_gradient_norm or math.inf
         gradient_norm = torch.nn.utils.clip_grad_norm_(self._parameters, max_norm)
         self._optimizer.step()

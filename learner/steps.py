@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ..agent.settings import LearnerSettings
-from .backward import choose_backward
 from .batches import Batch
 from .dqn import DQN, Prepared, Readings
 
@@ -39,13 +38,12 @@ class EagerStep:
 
     def __init__(self, dqn: DQN) -> None:
         self._dqn = dqn
-        self._backward = choose_backward(dqn.online, dqn.device)
 
     def stage(self, batch: Batch) -> Prepared:
         return self._dqn.prepare(batch)
 
     def run(self, staged: Prepared) -> Readings:
-        return self._dqn.descend(*self._dqn.loss(staged), self._backward)
+        return self._dqn.descend(*self._dqn.loss(staged))
 
 
 class CompiledStep:

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import safetensors.numpy
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,7 +8,6 @@ from qfleet.actors import evaluation, rollout
 from qfleet.actors.acting_policy import ExploringPolicy
 from qfleet.actors.exploration import blend_heads, epsilon_greedy, share_of_games
 from qfleet.actors.lean_policy import LeanPolicy
-from qfleet.agent.cpu_inputs import cpu_inputs
 from qfleet.agent.policy import Policy
 from qfleet.agent.schedules import epsilons
 from qfleet.agent.spaces import Spaces
@@ -193,9 +191,3 @@ def test_recomputing_only_what_changed_gives_exactly_a_whole_pass(torso):
         )
         assert (after != before).any(axis=(1, 2)).tolist() == [step % 3 == n for n in range(3)]
     np.testing.assert_array_equal(running.head_values(observations[1:]), after[1:])
-
-
-def test_mixed_precision_inputs_are_rounded_as_pytorch_rounds_them():
-    pixels = torch.randint(256, (3, 4, 84 * 84), dtype=torch.uint8)
-    arguments = pixels, 255 * torch.rand(84 * 84), 1 / 32, torch.tensor([0, 85, -3])
-    assert torch.equal(cpu_inputs(*arguments, is_mixed=True), cpu_inputs(*arguments).bfloat16())

@@ -8,8 +8,6 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from qfleet.agent.arrays import FRAME_BYTES
-from qfleet.agent.cpu_inputs import cpu_inputs
-from qfleet.agent.networks import device_inputs
 from qfleet.learner import dqn as dqn_module
 from qfleet.learner import residence, trainer
 from qfleet.learner.batches import BatchLoader
@@ -99,13 +97,6 @@ def test_the_ring_gathers_the_newest_frames_across_its_seam(device):
     np.testing.assert_array_equal(ring.stacks(firsts).cpu(), frames[firsts[:, None] + range(4)])
 
 
-def test_both_ways_of_making_inputs_agree():
-    pixels, mean = random_batch(3).observations.flatten(2), 255 * torch.rand(FRAME_BYTES)
-    for offsets in None, torch.tensor([0, 170, -83]):
-        expected = cpu_inputs(pixels, mean, 0.1, offsets).view(3, FRAME_BYTES, 4)
-        torch.testing.assert_close(device_inputs(pixels, mean, 0.1, offsets), expected)
-
-
 @pytest.mark.parametrize("changes", [{}, RAINBOW_PARTS])
 def test_the_update_compiles_as_one_graph_and_gives_the_same_losses(caplog, changes):
     compiled = losses(lambda dqn: CompiledStep(dqn, backend="aot_eager"), changes=changes)
@@ -142,8 +133,9 @@ def test_nothing_in_an_update_reads_from_the_device(changes):
 @pytest.mark.parametrize("device", DEVICES)
 def test_mixed_precision_is_close_to_full_precision(device, monkeypatch):
     monkeypatch.setattr(dqn_module, "uses_bfloat16", lambda it, _: it.network.mixed_precision)
+    as_on_a_gpu = partial(CompiledStep, backend="aot_eager")
     full, mixed = (
-        losses(EagerStep, device, {"network.mixed-precision": is_mixed}, updates=3)
+        losses(as_on_a_gpu, device, {"network.mixed-precision": is_mixed}, updates=3)
         for is_mixed in (False, True)
     )
     assert mixed == pytest.approx(full, rel=0.03) and mixed != full

@@ -1,15 +1,11 @@
-import copy
-import threading
-
 import numpy as np
 import pytest
 import torch
 
-from qfleet.agent.networks import QNetwork
+from qfleet.agent.networks import QNetwork, scaled_pixels
 from qfleet.agent.schedules import random_shifts
 from qfleet.agent.settings import BonusSettings, LearnerSettings
 from qfleet.agent.spaces import Spaces
-from qfleet.learner.backward import SharedBackward
 from qfleet.learner.bonus import BonusScorer, head_rewards
 from qfleet.learner.counts import CTS, exploration_bonus, pseudo_count, to_symbols
 from qfleet.learner.dqn import DQN, Diverged
@@ -90,27 +86,6 @@ def test_after_a_loss_that_is_not_finite_nothing_leaves_the_device(device, optim
         state_of(dqn)
 
 
-@pytest.mark.parametrize("is_helper_busy", [False, True])
-@pytest.mark.parametrize(
-    ("changes", "is_mixed"),
-    [({}, False), ({"network.torso": "nature"}, True), ({"network.noisy": True}, False)],
-)
-def test_two_threads_find_the_gradients_that_one_does(changes, is_mixed, is_helper_busy):
-    plain = QNetwork(small_settings(changes), CATCH, is_mixed)
-    shared = SharedBackward(twin := copy.deepcopy(plain))
-    released = threading.Event()
-    shared._helper.submit(released.wait, 10 * is_helper_busy)
-    inputs = plain.inputs(random_batch(3).observations)
-    for network, backward in (plain, torch.autograd.backward), (twin, shared):
-        backward(network(inputs).square().sum())
-    released.set()
-    for expected, found in zip(plain.parameters(), twin.parameters(), strict=True):
-        tolerance = (2e-2 if is_mixed else 1e-5) * expected.grad.abs().max()
-        torch.testing.assert_close(found.grad, expected.grad, rtol=0, atol=tolerance)
-        # Fused Adam walks a parameter and its gradient in memory order.
-        assert found.grad.stride() == found.stride()
-
-
 def test_the_policy_is_a_running_average_of_the_online_network():
     dqn = DQN(small_settings({"learner.average-updates": 2}), CATCH, torch.device("cpu"))
     update(dqn, random_batch())
@@ -139,9 +114,9 @@ def test_the_nature_network_has_the_papers_size():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("torso", ["small", "nature"])
-def test_inputs_are_centred_scaled_and_shifted(torso, device):
-    network = QNetwork(small_settings({"network.torso": torso}), CATCH).to(device)
+def test_inputs_are_centred_scaled_and_shifted(device, monkeypatch):
+    monkeypatch.setattr("qfleet.agent.windows.find_windows", lambda _, *rest: scaled_pixels(*rest))
+    network = QNetwork(small_settings(), CATCH).to(device)
     observations = random_batch(4, device=device).observations
     network.fit_inputs(observations)
     pixels = observations.cpu().numpy()
