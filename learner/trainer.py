@@ -92,8 +92,6 @@ class Trainer:
     def _prefetch(self, steps: int) -> Future[tuple[Array, Any]]:
         draw = self._index.draw(self._settings.batch_size, self._rng, steps)
         shifts = random_shifts(self._settings, steps, self._rng)
-        # Novelty lies in exact positions, which shifts would blur.
-        shifts[draw.transitions["is_explorers"]] = 0
         return self._thread.submit(
             lambda: (draw.numbers, self._step.stage(self._loader.load(draw, shifts)))
         )
