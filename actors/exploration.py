@@ -4,11 +4,11 @@ import numpy as np
 
 from ..agent.arrays import Array
 from ..agent.networks import NOVELTY, SCORE
+from ..agent.settings import SPARSE_STEPS_PER_REWARD
 
 # Of every eight games, one always plays for score alone, and one always explores.
+# The others explore after a sparse episode.
 _TEAM_GAMES, _SCORER, _EXPLORER = 8, 0, 1
-# The others explore after an episode that had fewer rewards than one in so many steps.
-SPARSE_STEPS_PER_REWARD = 200
 _MOST_DASHES_PER_STEP = 0.15
 _DASH_EXPONENT, _LONGEST_DASH_STEPS = 2, 30
 
@@ -26,23 +26,29 @@ def novelty_weight(number: int, fleet_games: int, last_rewards_per_step: float) 
 
 
 class Trails:
-    """While gains keep coming, an explorer plays for score. So it explores from where they end."""
+    """An explorer first plays for score, so that it explores from where gains have led.
 
-    def __init__(self, games: int) -> None:
-        self._steps_left, self._has_gained = np.zeros(games, int), np.zeros(games, bool)
+    It wants from one gain up to the most that any game beside it got in its last episode, and gives
+    up when the next is long in coming.
+    """
+
+    def __init__(self, games: int, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._gains, self._last_gains, self._wanted_gains = np.zeros((3, games), int)
+        self._steps_left = np.zeros(games, int)
 
     @property
     def are_cold(self) -> Array:
-        return self._steps_left <= 0
+        return (self._gains >= self._wanted_gains) | (self._steps_left <= 0)
 
     def note(self, rewards: Array) -> None:
         self._steps_left = np.where(rewards > 0, SPARSE_STEPS_PER_REWARD, self._steps_left - 1)
-        self._has_gained |= rewards > 0
+        self._gains += rewards > 0
 
     def begin_episode(self, game: int) -> None:
-        """After an episode with a gain, the next one sets out for it again."""
-        self._steps_left[game] = SPARSE_STEPS_PER_REWARD * self._has_gained[game]
-        self._has_gained[game] = False
+        self._last_gains[game], self._gains[game] = self._gains[game], 0
+        self._wanted_gains[game] = np.ceil(self._rng.random() * self._last_gains.max())
+        self._steps_left[game] = SPARSE_STEPS_PER_REWARD
 
 
 class Dashes:

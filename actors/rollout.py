@@ -33,7 +33,7 @@ class Rollout:
         self._games = make_games(settings, seeds)
         self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])
         self._dashes = Dashes(len(self.numbers), self._games.spaces.num_actions, self._rng)
-        self._trails = Trails(len(self.numbers))
+        self._trails = Trails(len(self.numbers), self._rng)
         self._builders = [
             SegmentBuilder(
                 Source(self._games.spaces, ids, slot, number),
@@ -86,6 +86,6 @@ class Rollout:
             builder.novelty_weight = novelty_weight(
                 self.numbers[i], self._fleet_games, builder.rewards_per_step
             )
-        self._dashes.stop(i)
-        self._trails.begin_episode(i)
+            self._dashes.stop(i)
+            self._trails.begin_episode(i)
         builder.begin_episode(self._games.observations[i])

@@ -26,7 +26,10 @@ def transition_dtype(heads: int) -> np.dtype[np.void]:
             ("returns", np.float32, (heads,)),
             # Each head's gamma to the number of rewards summed, or 0 where the game ended.
             ("discounts", np.float32, (heads,)),
-            ("is_explorers", bool),
+            # What the target must reach, since an explorer earned as much from there.
+            ("floors", np.float32, (heads,)),
+            # An explorer's step, in a game whose rewards are sparse.
+            ("is_search", bool),
         ]
     )
 

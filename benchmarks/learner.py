@@ -49,7 +49,8 @@ class NoiseReplay:
         transitions["frame_number"] = self._newest - rng.integers(RESIDENT_FRAMES - 100, size=size)
         transitions["next_frame"], transitions["discounts"] = self._settings.n_steps, 0.9
         transitions["action"] = rng.integers(PONG.num_actions, size=size)
-        transitions["is_explorers"] = rng.random(size) < 0.5
+        transitions["floors"] = -np.inf
+        transitions["is_search"] = rng.random(size) < 0.5
         transitions["returns"] = rng.random(transitions["returns"].shape)
         return Draw(np.arange(size), transitions, np.ones(size, np.float32), rng.random(size))
 

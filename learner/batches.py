@@ -12,7 +12,7 @@ from ..agent.networks import NOVELTY
 from .frames import FrameRing
 from .transfers import upload
 
-_SCORERS_RELEVANCE_TO_NOVELTY = 0.05
+_OTHER_STEPS_RELEVANCE = 0.05
 
 
 class Batch(NamedTuple):
@@ -22,6 +22,7 @@ class Batch(NamedTuple):
     actions: Tensor
     returns: Tensor
     discounts: Tensor
+    floors: Tensor
     relevance: Tensor
     """From 0 to 1: how much each step has to teach each head."""
     importance_weights: Tensor
@@ -42,6 +43,7 @@ class BatchLoader:
             actions=upload(transitions["action"].astype(np.int64), device),
             returns=upload(transitions["returns"].copy(), device),
             discounts=upload(transitions["discounts"].copy(), device),
+            floors=upload(transitions["floors"].copy(), device),
             relevance=upload(_relevance(draw), device),
             importance_weights=upload(draw.importance_weights, device),
         )
@@ -61,9 +63,9 @@ class BatchLoader:
 
 
 def _relevance(draw: Draw) -> Array:
-    """Score learns from every step. Novelty learns most from explorers' new ones."""
+    """Score learns from every step. Novelty learns most from the new ones of a search."""
     relevance = np.ones_like(draw.transitions["returns"])
     freshness = 1 / (1 + 8 * draw.ages) ** 2
-    novelty = np.where(draw.transitions["is_explorers"], freshness, _SCORERS_RELEVANCE_TO_NOVELTY)
+    novelty = np.where(draw.transitions["is_search"], freshness, _OTHER_STEPS_RELEVANCE)
     relevance[:, NOVELTY:] = novelty[:, None]
     return relevance

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..agent.arrays import Array
 from ..agent.errors import QfleetError
-from ..agent.networks import Inputs, QNetwork, uses_bfloat16
+from ..agent.networks import NOVELTY, Inputs, QNetwork, uses_bfloat16
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
 from .batches import Batch
@@ -193,6 +193,8 @@ class DQN:
         chooser = next_q = online.optimistic(online.q_values(next_predictions), next_inputs)
         if self._settings.double:
             chooser = online.optimistic(online(next_inputs), next_inputs)
+            # Novelty is soon gone, so its values do not wait for the target's next sync.
+            next_q = torch.cat([next_q[:, :NOVELTY], chooser[:, NOVELTY:]], dim=1)
         if self._has_own_network:
             online.train()
         next_actions = best_actions(chooser)
@@ -201,7 +203,8 @@ class DQN:
             return target_distributions(
                 batch.returns, batch.discounts, probabilities, online.support
             )
-        return td_targets(batch.returns, batch.discounts, taken(next_q, next_actions))
+        targets = td_targets(batch.returns, batch.discounts, taken(next_q, next_actions))
+        return targets.maximum(batch.floors)
 
     def _sample_weights(self, batch: Batch) -> Tensor:
         if not self._is_table:

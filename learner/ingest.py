@@ -20,11 +20,11 @@ from ..replay.log import Record, SegmentLog
 from ..replay.segment import Segment, SegmentId
 from ..replay.store import SegmentStore
 from ..replay.transitions import to_transitions
-from .bonus import BonusScorer, head_rewards
+from .bonus import BonusScorer, RewardTally, head_rewards
 from .dqn import DQN
 from .episodes import Episodes
 from .frames import FrameRing
-from .monte_carlo import MonteCarloMixer
+from .monte_carlo import MonteCarloTargets
 from .pictures import NovelFrame
 from .places import Places
 from .residence import resident_frames
@@ -61,6 +61,7 @@ class Ingest:
         self._store = store
         self._spaces, self._count_visits = dqn.spaces, dqn.count_visits
         self._scorer = BonusScorer(settings.bonus, dqn.spaces, torch.get_num_threads())
+        self._tally = RewardTally()
         self._evicted: list[SegmentId] = []
         # Redis also refuses a resent segment, but forgets what it has seen when it restarts.
         self._last_sequences: dict[int, int] = {}
@@ -73,7 +74,7 @@ class Ingest:
             dqn.spaces, resident_frames(settings, dqn.spaces, dqn.device), dqn.device
         )
         self._gammas, share = np.array(settings.gammas), settings.learner.monte_carlo_share
-        self._mixer = MonteCarloMixer(share, self._gammas, self.index, dqn.state_values)
+        self._monte_carlo = MonteCarloTargets(share, self._gammas, self.index, dqn.state_values)
         self.places = Places(saved.groups["places"] if saved else None)
         state = saved.description["ingest"] if saved else {}
         self.episodes = Episodes(folder.episodes, state.get("episodes"))
@@ -193,11 +194,12 @@ class Ingest:
     def _add_to_window(self, arrival: Arrival) -> None:
         record, segment, rewards, transitions, frames, *_ = arrival
         self._last_sequences[segment.id.actor] = segment.id.sequence
+        self._tally.add(segment.rewards[segment.carried_steps :])
+        transitions["is_search"] &= self._tally.is_sparse
         if frames is not None:
             transitions["frame_number"] += self.ring.append(frames)
         self._evicted += self.index.add(segment.id, len(record.encoded_segment), transitions)
-        if self._settings.learner.monte_carlo_share:
-            self._mixer.add(segment, rewards[: len(transitions)])
+        self._monte_carlo.add(segment, rewards[: len(transitions)])
 
     def _trim(self) -> None:
         self._store.delete(self._evicted)

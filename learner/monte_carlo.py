@@ -1,7 +1,10 @@
-"""The mixed Monte Carlo update: y = (1 - share) (R + gamma^n Q(s', a')) + share G.
+"""Two uses of an episode's return G, for which its transitions are rewritten when it ends.
 
-That is a TD target with other returns and a smaller discount. So when an episode ends, its
-transitions are rewritten in the replay, and the update knows nothing of it.
+The mixed Monte Carlo update, y = (1 - share) (R + gamma^n Q(s', a')) + share G, is a TD target with
+other returns and a smaller discount.
+
+Self-imitation, y = max(R + gamma^n Q(s', a'), G) as in Oh et al. 2018, carries an explorer's rare
+gain back along its whole way at once. TD targets move it n steps for each sync of the target.
 """
 
 from collections.abc import Callable
@@ -11,6 +14,8 @@ from itertools import accumulate
 import numpy as np
 
 from ..agent.arrays import Array
+from ..agent.networks import NOVELTY, SCORE
+from ..agent.settings import SPARSE_STEPS_PER_REWARD
 from ..replay.index import ReplayIndex
 from ..replay.segment import Ending, Segment
 
@@ -23,7 +28,7 @@ class _Episode:
     added_when_last_heard: int = 0
 
 
-class MonteCarloMixer:
+class MonteCarloTargets:
     def __init__(
         self, share: float, gammas: Array, index: ReplayIndex, value_of: Callable[[Array], Array]
     ) -> None:
@@ -33,6 +38,8 @@ class MonteCarloMixer:
 
     def add(self, segment: Segment, rewards: Array) -> None:
         """`rewards` are those of the segment's transitions, which are the index's newest."""
+        if not (self._share or segment.novelty_weight):
+            return
         game, index = (segment.id.actor, segment.game), self._index
         episode = self._open.pop(game, _Episode())
         first_step = segment.episode_steps - len(segment.actions)
@@ -44,15 +51,30 @@ class MonteCarloMixer:
         if segment.ending == Ending.CONTINUES:
             self._open[game] = episode
         elif segment.ends_episode:
-            returns = self._returns(np.concatenate(episode.rewards), segment)
-            index.mix_returns(np.concatenate(episode.numbers), returns, self._share)
+            numbers, rewards = np.concatenate(episode.numbers), np.concatenate(episode.rewards)
+            if self._share:
+                self._mix(numbers, rewards, segment)
+            if segment.novelty_weight:
+                self._imitate(numbers, rewards)
             self._forget_lost_games()
 
-    def _returns(self, rewards: Array, last: Segment) -> Array:
-        """G[t] = r[t] + gamma G[t+1]. What a time limit cut off is the last state's value."""
+    def _mix(self, numbers: Array, rewards: Array, last: Segment) -> None:
+        """What a time limit cut off is the last state's value."""
         tail = np.zeros(len(self._gammas))
         if last.ending == Ending.TIME_LIMIT:
             tail = self._value_of(last.last_observation)
+        self._index.mix_returns(numbers, self._returns(rewards, tail), self._share)
+
+    def _imitate(self, numbers: Array, rewards: Array) -> None:
+        is_sparse = np.count_nonzero(rewards[:, SCORE]) < len(rewards) / SPARSE_STEPS_PER_REWARD
+        if is_sparse and rewards[:, SCORE].max() > 0:
+            floors = self._returns(rewards, np.zeros(len(self._gammas)))
+            floors[:, NOVELTY:] = -np.inf
+            leads_to_gain = floors[:, SCORE] > 0
+            self._index.set_floors(numbers[leads_to_gain], floors[leads_to_gain])
+
+    def _returns(self, rewards: Array, tail: Array) -> Array:
+        """G[t] = r[t] + gamma G[t+1]"""
         backwards = accumulate(rewards[::-1], lambda g, r: r + self._gammas * g, initial=tail)
         return np.array(list(backwards))[:0:-1]
 

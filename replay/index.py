@@ -89,6 +89,13 @@ class ReplayIndex:
         table["returns"][slots] = kept * table["returns"][slots] + share * returns[still_held]
         table["discounts"][slots] *= kept
 
+    def set_floors(self, numbers: Array, floors: Array) -> None:
+        """No target of these transitions will be lower. They are drawn as if new."""
+        still_held = numbers >= self._oldest_number
+        slots = numbers[still_held] % self._settings.capacity
+        self._transitions["floors"][slots] = floors[still_held]
+        self._priorities.set(slots, np.full(len(slots), self._top_priority))
+
     def get_state(self) -> dict[str, Array]:
         priorities = self._priorities.get(self._slots(self._oldest_number, len(self)))
         return {

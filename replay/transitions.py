@@ -39,5 +39,6 @@ def to_transitions(
     transitions["action"] = segment.actions[t]
     transitions["returns"] = sum(gammas**k * padded[t + k] for k in range(n_steps))
     transitions["discounts"] = np.where(is_terminal[:, None], 0, gammas ** (t_next - t)[:, None])
-    transitions["is_explorers"] = segment.novelty_weight > 0
+    transitions["floors"] = -np.inf
+    transitions["is_search"] = segment.novelty_weight > 0
     return transitions

@@ -84,6 +84,7 @@ def random_batch(size=8, heads=2, num_actions=3, seed=0, device=CPU):
         actions=rng.integers(num_actions, size=size),
         returns=rng.normal(size=(size, heads)).astype(np.float32),
         discounts=np.full((size, heads), 0.9, np.float32),
+        floors=np.full((size, heads), -np.inf, np.float32),
         relevance=np.ones((size, heads), np.float32),
         next_observations=random_frames(4 * size, rng).reshape(size, 4, 84, 84),
         importance_weights=np.ones(size, np.float32),

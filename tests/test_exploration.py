@@ -2,11 +2,13 @@
 
 import io
 import itertools
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -23,7 +25,7 @@ from qfleet.envs.consoles import ConsoleGames
 from qfleet.learner.bonus import BonusScorer
 from qfleet.learner.counts import CTS, to_symbols
 from qfleet.learner.dqn import DQN
-from qfleet.learner.monte_carlo import MonteCarloMixer
+from qfleet.learner.monte_carlo import MonteCarloTargets
 from qfleet.learner.pictures import heat_map
 from qfleet.replay.control import Seat
 from qfleet.replay.index import ReplayIndex
@@ -76,28 +78,32 @@ def test_a_dash_holds_one_random_action_for_a_heavy_tailed_time():
     assert steps.max() == 30
 
 
-def test_a_trail_is_warm_for_200_steps_after_a_gain_and_at_the_next_episodes_start():
-    trails = Trails(3)
+def test_a_trail_ends_at_one_of_the_gains_that_a_game_beside_it_has_reached():
+    trails = Trails(100, np.random.default_rng(0))
 
-    def warm_steps(first_rewards):
-        warm = np.zeros(3, int)
+    def warm_steps(rewards_at, games=100):
+        warm = np.zeros(100, int)
         for step in range(500):
             warm += ~trails.are_cold
-            trails.note(np.array(first_rewards) * (step == 0))
-        for game in range(3):
+            trails.note(rewards_at.get(step, 0) * (np.arange(100) < games))
+        for game in range(100):
             trails.begin_episode(game)
-        return warm.tolist()
+        return set(warm.tolist())
 
-    assert warm_steps([1, -1, 0]) == [200, 0, 0]
-    assert warm_steps([0, 0, 0]) == [200, 0, 0]
-    assert warm_steps([0, 0, 0]) == [0, 0, 0]
+    assert warm_steps({9: 1, 19: -1, 29: 1}, games=1) == {0}
+    assert warm_steps({9: 1, 19: -1, 29: 1, 39: 1}) == {10, 30}
+    assert warm_steps({}) == {200}
+    warm_steps({})
+    assert warm_steps({}) == {0}
 
 
 @pytest.mark.parametrize(("has_gained", "actions"), [(True, {0}), (False, {0, 1, 2, 3})])
 def test_an_explorer_on_a_warm_trail_plays_for_score_alone(has_gained, actions):
     changes = {"env": "maze", "games": 2, "epsilon.end": 0}
     rollout = Rollout(small_settings(changes), Seat(0, 1), 0, new_ids())
-    rollout._trails.note(np.array([0, has_gained]))
+    rollout._trails.note(np.array([has_gained, 0]))
+    for game in range(2):
+        rollout._trails.begin_episode(game)
     policy = SimpleNamespace(head_values=lambda _: np.tile([[1, 0, 0, 0], [0, 9, 0, 0]], (2, 1, 1)))
     segments = [it for _ in range(maze.MOST_STEPS) for it in rollout.step(policy, 10**6)]
     played = np.concatenate([it.actions for it in segments if it.game == 1])
@@ -113,7 +119,7 @@ def test_a_dash_ends_with_its_episode():
     assert not rollout._dashes._steps_left.any()
 
 
-def test_novelty_learns_most_from_explorers_new_steps_which_are_never_shifted(tmp_path, address):
+def test_novelty_learns_most_from_a_searchs_new_steps_which_are_not_shifted(tmp_path, address):
     changes = {"env": "maze", "games": 2, "learner.batch-size": 256, "learner.shift-pixels": 4}
     pipeline = Pipeline(small_settings(changes), tmp_path, address).run_to(600)
     numbers, prepared = pipeline.learner._trainer._prefetch(0).result()
@@ -129,6 +135,12 @@ def test_novelty_learns_most_from_explorers_new_steps_which_are_never_shifted(tm
     assert 0 < by_arrival[0] < 0.03 and by_arrival[-1] > 0.25
 
 
+def test_explorers_steps_are_no_search_where_rewards_are_dense(tmp_path, address):
+    pipeline = Pipeline(small_settings(), tmp_path, address).run_to(600).stop()
+    assert any(it.novelty_weight for it in logged_segments(pipeline.folder)[-20:])
+    assert not pipeline.learner.ingest.index._transitions["is_search"][200:].any()
+
+
 def test_a_step_of_no_relevance_to_novelty_moves_neither_the_network_nor_its_priority():
     def result(novelty_return, relevance):
         batch = random_batch()
@@ -138,6 +150,39 @@ def test_a_step_of_no_relevance_to_novelty_moves_neither_the_network_nor_its_pri
 
     assert result(0, relevance=0) == result(5, relevance=0)
     assert result(0, relevance=1) != result(5, relevance=1)
+
+
+def test_score_bootstraps_from_the_target_and_novelty_from_the_online_network():
+    dqn, batch = DQN(small_settings({"network.dueling": False}), CATCH, CPU), random_batch(2)
+    with torch.no_grad():
+        for network, value in (dqn.online, 1), (dqn.target, 2):
+            network.output.weight.zero_()
+            network.output.bias[:] = value
+    batch.returns[:], batch.floors[:, 0] = 0, torch.tensor([1, 3])
+    np.testing.assert_allclose(dqn._targets(dqn.prepare(batch)), [[1.8, 0.9], [3, 0.9]])
+
+
+@pytest.mark.parametrize(
+    ("novelty_weight", "rewards_at", "floored_steps"),
+    [(0.5, {99: 1}, 100), (0.5, {9: 1, 10: -2}, 0), (0.5, {1: 1, 2: 1, 3: 1}, 0), (0, {99: 1}, 0)],
+)
+def test_only_the_way_to_an_explorers_rare_gain_is_imitated(
+    novelty_weight, rewards_at, floored_steps
+):
+    index, gammas = ReplayIndex(ReplaySettings(), 2, 10**9), np.array([GAMMA, 0.5])
+    targets = MonteCarloTargets(0, gammas, index, None)
+    frames, rewards = np.zeros((501, 84, 84), np.uint8), [rewards_at.get(t, 0) for t in range(500)]
+    for segment in cut_into_segments(frames, rewards, Ending.TERMINAL, 64, 3, new_ids()):
+        segment = replace(segment, novelty_weight=novelty_weight)
+        both = np.stack([segment.rewards, np.ones_like(segment.rewards)], axis=1)
+        transitions = to_transitions(segment, len(segment.encode()), both, gammas, 3)
+        index.add(segment.id, 1, transitions)
+        index.update_priorities(np.arange(index.added), np.zeros(index.added))
+        targets.add(segment, both[: len(transitions)])
+    expected = np.full((500, 2), -np.inf)
+    expected[:floored_steps, 0] = GAMMA ** np.arange(floored_steps)[::-1]
+    np.testing.assert_allclose(index._transitions["floors"][:500], expected, rtol=1e-5)
+    assert (index.get_state()["priorities"][:400] > 0.5).sum() == floored_steps
 
 
 def test_the_separate_heads_bonus_averages_beta_however_large_the_counts():
@@ -160,7 +205,7 @@ def test_a_repeated_frame_earns_nothing_except_under_the_papers_rule(head, paid)
 def mixed(episodes, n_steps=1, segment_steps=4, lost=None, capacity=100):
     """The replay's returns and discounts, after episodes of one game as (rewards, ending)."""
     index, gammas = ReplayIndex(ReplaySettings(capacity=capacity), 1, 10**9), np.array([GAMMA])
-    mixer = MonteCarloMixer(SHARE, gammas, index, lambda it: LAST_VALUE * it[-1, 0, :1])
+    mixer = MonteCarloTargets(SHARE, gammas, index, lambda it: LAST_VALUE * it[-1, 0, :1])
     segments, ids = [], new_ids()
     for rewards, ending in episodes:
         frames = np.zeros((len(rewards) + 1, 84, 84), np.uint8)
