@@ -189,7 +189,7 @@ class BonusSettings:
     model: str | None = setting(None, "Your own density model, as module:function.")
     loss_weight: float = setting(
         0.2,
-        "The separate head's weight in the loss and priority of an explorer's new step; "
+        "The separate head's weight in the loss and priority of a search's new step; "
         "the score head's is 1.",
         gt=0,
         le=100,

@@ -3,8 +3,8 @@
 The mixed Monte Carlo update, y = (1 - share) (R + gamma^n Q(s', a')) + share G, is a TD target with
 other returns and a smaller discount.
 
-Self-imitation, y = max(R + gamma^n Q(s', a'), G) as in Oh et al. 2018, carries an explorer's rare
-gain back along its whole way at once. TD targets move it n steps for each sync of the target.
+Self-imitation, y = max(R + gamma^n Q(s', a'), G) as in Oh et al. 2018, carries what an explorer
+found, in score or in novelty, back along its whole way at once. A TD target moves it only n steps.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from itertools import accumulate
 import numpy as np
 
 from ..agent.arrays import Array
-from ..agent.networks import NOVELTY, SCORE
+from ..agent.networks import SCORE
 from ..agent.settings import SPARSE_STEPS_PER_REWARD
 from ..replay.index import ReplayIndex
 from ..replay.segment import Ending, Segment
@@ -66,12 +66,10 @@ class MonteCarloTargets:
         self._index.mix_returns(numbers, self._returns(rewards, tail), self._share)
 
     def _imitate(self, numbers: Array, rewards: Array) -> None:
-        is_sparse = np.count_nonzero(rewards[:, SCORE]) < len(rewards) / SPARSE_STEPS_PER_REWARD
-        if is_sparse and rewards[:, SCORE].max() > 0:
-            floors = self._returns(rewards, np.zeros(len(self._gammas)))
-            floors[:, NOVELTY:] = -np.inf
-            leads_to_gain = floors[:, SCORE] > 0
-            self._index.set_floors(numbers[leads_to_gain], floors[leads_to_gain])
+        if np.count_nonzero(rewards[:, SCORE]) < len(rewards) / SPARSE_STEPS_PER_REWARD:
+            returns = self._returns(rewards, np.zeros(len(self._gammas)))
+            floors, paid = np.where(returns > 0, returns, -np.inf), (returns > 0).any(axis=1)
+            self._index.set_floors(numbers[paid], floors[paid])
 
     def _returns(self, rewards: Array, tail: Array) -> Array:
         """G[t] = r[t] + gamma G[t+1]"""

@@ -174,7 +174,7 @@ def test_only_the_way_to_an_explorers_rare_gain_is_imitated(
     frames, rewards = np.zeros((501, 84, 84), np.uint8), [rewards_at.get(t, 0) for t in range(500)]
     for segment in cut_into_segments(frames, rewards, Ending.TERMINAL, 64, 3, new_ids()):
         segment = replace(segment, novelty_weight=novelty_weight)
-        both = np.stack([segment.rewards, np.ones_like(segment.rewards)], axis=1)
+        both = np.stack([segment.rewards, np.full_like(segment.rewards, -0.05)], axis=1)
         transitions = to_transitions(segment, len(segment.encode()), both, gammas, 3)
         index.add(segment.id, 1, transitions)
         index.update_priorities(np.arange(index.added), np.zeros(index.added))
@@ -183,6 +183,16 @@ def test_only_the_way_to_an_explorers_rare_gain_is_imitated(
     expected[:floored_steps, 0] = GAMMA ** np.arange(floored_steps)[::-1]
     np.testing.assert_allclose(index._transitions["floors"][:500], expected, rtol=1e-5)
     assert (index.get_state()["priorities"][:400] > 0.5).sum() == floored_steps
+
+
+def test_the_way_to_more_novelty_than_usual_is_imitated():
+    index, gammas = ReplayIndex(ReplaySettings(), 2, 10**9), np.array([GAMMA, 0.5])
+    frames, rewards = np.zeros((6, 84, 84), np.uint8), np.array([[0] * 5, [-1, -1, -1, 5, -2]]).T
+    [segment] = cut_into_segments(frames, [0] * 5, Ending.TERMINAL, 64, 1, new_ids())
+    index.add(segment.id, 1, to_transitions(segment, len(segment.encode()), rewards, gammas, 1))
+    MonteCarloTargets(0, gammas, index, None).add(replace(segment, novelty_weight=1), rewards)
+    score, novelty = index._transitions["floors"][:5].T.tolist()
+    assert score == [-np.inf] * 5 and novelty == [-np.inf, -np.inf, 1, 4, -np.inf]
 
 
 def test_the_separate_heads_bonus_averages_beta_however_large_the_counts():
