@@ -194,12 +194,15 @@ class Ingest:
     def _add_to_window(self, arrival: Arrival) -> None:
         record, segment, rewards, transitions, frames, *_ = arrival
         self._last_sequences[segment.id.actor] = segment.id.sequence
+        was_sparse = self._tally.is_sparse
         self._tally.add(segment.rewards[segment.carried_steps :])
+        if was_sparse and not self._tally.is_sparse:
+            self.index.end_search()
         transitions["is_search"] &= self._tally.is_sparse
         if frames is not None:
             transitions["frame_number"] += self.ring.append(frames)
         self._evicted += self.index.add(segment.id, len(record.encoded_segment), transitions)
-        self._monte_carlo.add(segment, rewards[: len(transitions)])
+        self._monte_carlo.add(segment, rewards[: len(transitions)], self._tally.is_sparse)
 
     def _trim(self) -> None:
         self._store.delete(self._evicted)

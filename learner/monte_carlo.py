@@ -36,7 +36,7 @@ class MonteCarloTargets:
         self._index, self._value_of = index, value_of
         self._open: dict[tuple[int, int], _Episode] = {}
 
-    def add(self, segment: Segment, rewards: Array) -> None:
+    def add(self, segment: Segment, rewards: Array, is_run_sparse: bool) -> None:
         """`rewards` are those of the segment's transitions, which are the index's newest."""
         if not (self._share or segment.novelty_weight):
             return
@@ -54,7 +54,7 @@ class MonteCarloTargets:
             numbers, rewards = np.concatenate(episode.numbers), np.concatenate(episode.rewards)
             if self._share:
                 self._mix(numbers, rewards, segment)
-            if segment.novelty_weight:
+            if segment.novelty_weight and is_run_sparse:
                 self._imitate(numbers, rewards)
             self._forget_lost_games()
 

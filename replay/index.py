@@ -96,6 +96,11 @@ class ReplayIndex:
         self._transitions["floors"][slots] = floors[still_held]
         self._priorities.set(slots, np.full(len(slots), self._top_priority))
 
+    def end_search(self) -> None:
+        """From now on, its steps are learned as any others."""
+        held = self._transitions[: self.added]
+        held["is_search"], held["floors"] = False, -np.inf
+
     def get_state(self) -> dict[str, Array]:
         priorities = self._priorities.get(self._slots(self._oldest_number, len(self)))
         return {

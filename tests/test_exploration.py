@@ -30,6 +30,7 @@ from qfleet.learner.pictures import heat_map
 from qfleet.replay.control import Seat
 from qfleet.replay.index import ReplayIndex
 from qfleet.replay.segment import Ending
+from qfleet.replay.store import SegmentStore
 from qfleet.replay.transitions import to_transitions
 
 from .commands import write_documented_files
@@ -138,7 +139,20 @@ def test_novelty_learns_most_from_a_searchs_new_steps_which_are_not_shifted(tmp_
 def test_explorers_steps_are_no_search_where_rewards_are_dense(tmp_path, address):
     pipeline = Pipeline(small_settings(), tmp_path, address).run_to(600).stop()
     assert any(it.novelty_weight for it in logged_segments(pipeline.folder)[-20:])
-    assert not pipeline.learner.ingest.index._transitions["is_search"][200:].any()
+    assert not pipeline.learner.ingest.index._transitions["is_search"].any()
+
+
+def test_a_search_ends_when_rewards_become_dense(tmp_path, address):
+    pipeline = Pipeline(small_settings({"env": "maze"}), tmp_path, address).run_to(600)
+    ingest = pipeline.learner.ingest
+    held = ingest.index._transitions[: ingest.index.added]
+    assert held["is_search"].any() and np.isfinite(held["floors"]).any()
+    frames = random_frames(17, np.random.default_rng(0))
+    [rich] = cut_into_segments(frames, [1] * 16, Ending.TERMINAL, 16, 3, new_ids())
+    SegmentStore(pipeline.address).push(rich)
+    pipeline.run_to(1100).stop()
+    held = ingest.index._transitions[: ingest.index.added]
+    assert not held["is_search"].any() and not np.isfinite(held["floors"]).any()
 
 
 def test_a_step_of_no_relevance_to_novelty_moves_neither_the_network_nor_its_priority():
@@ -178,7 +192,7 @@ def test_only_the_way_to_an_explorers_rare_gain_is_imitated(
         transitions = to_transitions(segment, len(segment.encode()), both, gammas, 3)
         index.add(segment.id, 1, transitions)
         index.update_priorities(np.arange(index.added), np.zeros(index.added))
-        targets.add(segment, both[: len(transitions)])
+        targets.add(segment, both[: len(transitions)], is_run_sparse=True)
     expected = np.full((500, 2), -np.inf)
     expected[:floored_steps, 0] = GAMMA ** np.arange(floored_steps)[::-1]
     np.testing.assert_allclose(index._transitions["floors"][:500], expected, rtol=1e-5)
@@ -190,7 +204,8 @@ def test_the_way_to_more_novelty_than_usual_is_imitated():
     frames, rewards = np.zeros((6, 84, 84), np.uint8), np.array([[0] * 5, [-1, -1, -1, 5, -2]]).T
     [segment] = cut_into_segments(frames, [0] * 5, Ending.TERMINAL, 64, 1, new_ids())
     index.add(segment.id, 1, to_transitions(segment, len(segment.encode()), rewards, gammas, 1))
-    MonteCarloTargets(0, gammas, index, None).add(replace(segment, novelty_weight=1), rewards)
+    targets = MonteCarloTargets(0, gammas, index, None)
+    targets.add(replace(segment, novelty_weight=1), rewards, is_run_sparse=True)
     score, novelty = index._transitions["floors"][:5].T.tolist()
     assert score == [-np.inf] * 5 and novelty == [-np.inf, -np.inf, 1, 4, -np.inf]
 
@@ -226,7 +241,7 @@ def mixed(episodes, n_steps=1, segment_steps=4, lost=None, capacity=100):
             rewards = segment.rewards[:, None]
             transitions = to_transitions(segment, len(segment.encode()), rewards, gammas, n_steps)
             index.add(segment.id, 1, transitions)
-            mixer.add(segment, rewards[: len(transitions)])
+            mixer.add(segment, rewards[: len(transitions)], is_run_sparse=True)
     # With equal priorities, a draw of the window's size takes each transition once.
     draw = index.draw(len(index), np.random.default_rng(0))
     held = draw.transitions[np.argsort(draw.numbers)]
