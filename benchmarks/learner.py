@@ -52,7 +52,8 @@ class NoiseReplay:
         transitions["floors"] = -np.inf
         transitions["is_search"] = rng.random(size) < 0.5
         transitions["returns"] = rng.random(transitions["returns"].shape)
-        return Draw(np.arange(size), transitions, np.ones(size, np.float32), rng.random(size))
+        weights, may_shift = np.ones(size, np.float32), ~transitions["is_search"]
+        return Draw(np.arange(size), transitions, weights, rng.random(size), may_shift)
 
     def update_priorities(self, numbers: Array, td_errors: Array) -> None:
         """Uniform draws need none."""

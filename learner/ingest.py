@@ -78,6 +78,7 @@ class Ingest:
         self.places = Places(saved.groups["places"] if saved else None)
         state = saved.description["ingest"] if saved else {}
         self.episodes = Episodes(folder.episodes, state.get("episodes"))
+        self.index.has_search_succeeded = state.get("has_search_succeeded", False)
         self.steps: int = state.get("steps", 0)
         self.next_serial: int = state.get("next_serial", 0)
         self._earlier_seconds: float = state.get("seconds", 0.0)
@@ -128,6 +129,7 @@ class Ingest:
             "next_serial": self.next_serial,
             "seconds": self.seconds,
             "episodes": self.episodes.get_state(),
+            "has_search_succeeded": self.index.has_search_succeeded,
         }
         return description, {
             **self._scorer.get_state(),
@@ -194,15 +196,19 @@ class Ingest:
     def _add_to_window(self, arrival: Arrival) -> None:
         record, segment, rewards, transitions, frames, *_ = arrival
         self._last_sequences[segment.id.actor] = segment.id.sequence
-        was_sparse = self._tally.is_sparse
-        self._tally.add(segment.rewards[segment.carried_steps :])
-        if was_sparse and not self._tally.is_sparse:
-            self.index.end_search()
+        self._follow_search(segment)
         transitions["is_search"] &= self._tally.is_sparse
         if frames is not None:
             transitions["frame_number"] += self.ring.append(frames)
         self._evicted += self.index.add(segment.id, len(record.encoded_segment), transitions)
         self._monte_carlo.add(segment, rewards[: len(transitions)], self._tally.is_sparse)
+
+    def _follow_search(self, segment: Segment) -> None:
+        settings, tally = self._settings, self._tally
+        is_warm = self.index.added >= settings.replay.min_steps
+        was_searching = settings.bonus.has_own_head and is_warm and tally.is_sparse
+        tally.add(segment.rewards[segment.carried_steps :])
+        self.index.has_search_succeeded |= was_searching and not tally.is_sparse
 
     def _trim(self) -> None:
         self._store.delete(self._evicted)

@@ -92,7 +92,7 @@ class Trainer:
     def _prefetch(self, steps: int) -> Future[tuple[Array, Any]]:
         draw = self._index.draw(self._settings.batch_size, self._rng, steps)
         shifts = random_shifts(self._settings, steps, self._rng)
-        shifts[draw.transitions["is_search"]] = 0  # Novelty lies in exact positions.
+        shifts[~draw.may_shift] = 0
         return self._thread.submit(
             lambda: (draw.numbers, self._step.stage(self._loader.load(draw, shifts)))
         )

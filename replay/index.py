@@ -39,6 +39,7 @@ class ReplayIndex:
         self.added = 0
         self.encoded_bytes = 0
         self.is_at_byte_limit = False
+        self.has_search_succeeded = False
 
     def __len__(self) -> int:
         return self.added - self._oldest_number
@@ -74,7 +75,9 @@ class ReplayIndex:
         numbers = self._oldest_number + (slots - self._oldest_number) % self._settings.capacity
         weights = (weights / weights.max()).astype(np.float32)
         ages = (self.added - numbers) / len(self)
-        return Draw(numbers, self._transitions.take(slots), weights, ages)
+        transitions = self._transitions.take(slots)
+        may_shift = ~(transitions["is_search"] | self.has_search_succeeded)
+        return Draw(numbers, transitions, weights, ages, may_shift)
 
     def update_priorities(self, numbers: Array, td_errors: Array) -> None:
         priorities = (np.abs(td_errors) + _LEAST_ERROR) ** self._settings.priority_exponent
@@ -95,11 +98,6 @@ class ReplayIndex:
         slots = numbers[still_held] % self._settings.capacity
         self._transitions["floors"][slots] = floors[still_held]
         self._priorities.set(slots, np.full(len(slots), self._top_priority))
-
-    def end_search(self) -> None:
-        """From now on, its steps are learned as any others."""
-        held = self._transitions[: self.added]
-        held["is_search"], held["floors"] = False, -np.inf
 
     def get_state(self) -> dict[str, Array]:
         priorities = self._priorities.get(self._slots(self._oldest_number, len(self)))

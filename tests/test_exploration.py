@@ -139,20 +139,25 @@ def test_novelty_learns_most_from_a_searchs_new_steps_which_are_not_shifted(tmp_
 def test_explorers_steps_are_no_search_where_rewards_are_dense(tmp_path, address):
     pipeline = Pipeline(small_settings(), tmp_path, address).run_to(600).stop()
     assert any(it.novelty_weight for it in logged_segments(pipeline.folder)[-20:])
-    assert not pipeline.learner.ingest.index._transitions["is_search"].any()
+    assert not pipeline.learner.ingest.index._transitions["is_search"][200:].any()
+    assert not pipeline.learner.ingest.index.has_search_succeeded
 
 
-def test_a_search_ends_when_rewards_become_dense(tmp_path, address):
-    pipeline = Pipeline(small_settings({"env": "maze"}), tmp_path, address).run_to(600)
-    ingest = pipeline.learner.ingest
-    held = ingest.index._transitions[: ingest.index.added]
-    assert held["is_search"].any() and np.isfinite(held["floors"]).any()
+@pytest.mark.parametrize("beta", [0.05, 0])
+def test_shifts_end_for_good_when_a_search_finds_dense_rewards(tmp_path, address, beta):
+    def shifts_any(pipeline):
+        return pipeline.learner.ingest.index.draw(64, np.random.default_rng(0)).may_shift.any()
+
+    settings = small_settings({"env": "maze", "bonus.beta": beta, "replay.capacity": 500})
+    pipeline = Pipeline(settings, tmp_path, address).run_to(600)
+    assert shifts_any(pipeline)
     frames = random_frames(17, np.random.default_rng(0))
     [rich] = cut_into_segments(frames, [1] * 16, Ending.TERMINAL, 16, 3, new_ids())
     SegmentStore(pipeline.address).push(rich)
-    pipeline.run_to(1100).stop()
-    held = ingest.index._transitions[: ingest.index.added]
-    assert not held["is_search"].any() and not np.isfinite(held["floors"]).any()
+    assert shifts_any(pipeline.run_to(1100).stop()) == (not beta)
+    for log in pipeline.folder.replay.glob("*.log"):  # As if the rewards had been pruned since.
+        log.unlink()
+    assert shifts_any(Pipeline(settings, tmp_path, address).run_to(1300).stop()) == (not beta)
 
 
 def test_a_step_of_no_relevance_to_novelty_moves_neither_the_network_nor_its_priority():
