@@ -10,6 +10,7 @@ from common import new_learner, new_redis, random_play
 from timing import rates_by_turns
 
 from qfleet.agent.presets import PRESETS
+from qfleet.agent.schedules import random_shifts
 from qfleet.agent.settings import Settings, changed
 from qfleet.learner.batches import BatchLoader
 from qfleet.learner.dqn import DQN
@@ -20,7 +21,7 @@ from qfleet.replay.store import SegmentStore
 
 CASES = {
     "quick": {},
-    "Nature network, batch 32": PRESETS["fleet"] | {"learner.batch-size": 32},
+    "fleet, batch 32": PRESETS["fleet"] | {"learner.batch-size": 32},
 }
 
 
@@ -35,9 +36,12 @@ def compare(settings: Settings, segments: list[Segment], seconds: float) -> dict
         loader = BatchLoader(
             learner.ingest.ring, partial(fetch_observations, store, learner.dqn.spaces)
         )
-        draw = learner.ingest.index.draw(size, np.random.default_rng(0))
-        batch = loader.load(draw, np.ones((size, 2), int))
+        # A step's cost follows how alike its inputs are, so they are shifted and centred as fed ones.
+        rng = np.random.default_rng(0)
+        shifts = random_shifts(settings.learner, learner.ingest.steps, rng)
+        batch = loader.load(learner.ingest.index.draw(size, rng), shifts)
         dqn = DQN(settings, learner.dqn.spaces, torch.device("cpu"))
+        dqn.fit_inputs(batch.observations)
         dqn.begin_update(settings.learner.learning_rate)
         step, second_thread = EagerStep(dqn), ThreadPoolExecutor(1)
         prepared = step.stage(batch)

@@ -18,6 +18,7 @@ from qfleet.agent.arrays import FRAME_SHAPE, OBSERVATION_SHAPE, Array
 from qfleet.agent.batch import Draw, transition_dtype
 from qfleet.agent.networks import QNetwork
 from qfleet.agent.presets import PRESETS
+from qfleet.agent.schedules import random_shifts
 from qfleet.agent.settings import Settings, changed
 from qfleet.agent.spaces import Spaces
 from qfleet.learner.background import Background
@@ -50,9 +51,8 @@ class NoiseReplay:
         transitions["next_frame"], transitions["discounts"] = self._settings.n_steps, 0.9
         transitions["action"] = rng.integers(PONG.num_actions, size=size)
         transitions["floors"] = -np.inf
-        transitions["is_search"] = rng.random(size) < 0.5
         transitions["returns"] = rng.random(transitions["returns"].shape)
-        weights, may_shift = np.ones(size, np.float32), ~transitions["is_search"]
+        weights, may_shift = np.ones(size, np.float32), np.ones(size, bool)
         return Draw(np.arange(size), transitions, weights, rng.random(size), may_shift)
 
     def update_priorities(self, numbers: Array, td_errors: Array) -> None:
@@ -84,7 +84,9 @@ def bare_step(settings: Settings, replay: NoiseReplay, device: torch.device) -> 
     """The learner's step, compiled where the learner's is, on one batch that is already there."""
     dqn, size = DQN(settings, PONG, device), settings.learner.batch_size
     step = make_step(dqn, settings.learner)
-    batch = replay.loader.load(replay.draw(size, np.random.default_rng(0)), np.ones((size, 2), int))
+    rng = np.random.default_rng(0)
+    batch = replay.loader.load(replay.draw(size, rng), random_shifts(settings.learner, 0, rng))
+    dqn.fit_inputs(batch.observations)
     dqn.begin_update(settings.learner.learning_rate)
 
     def update() -> int:

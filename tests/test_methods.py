@@ -49,6 +49,7 @@ def batch_of(observations, actions, rewards, discounts, next_observations):
         torch.as_tensor(actions),
         next(floats)[:, None],
         next(floats)[:, None],
+        torch.full((len(actions), 1), -torch.inf),
         torch.ones(len(actions), 1),
         torch.ones(len(actions)),
     )
