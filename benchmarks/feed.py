@@ -36,7 +36,7 @@ def compare(settings: Settings, segments: list[Segment], seconds: float) -> dict
         loader = BatchLoader(
             learner.ingest.ring, partial(fetch_observations, store, learner.dqn.spaces)
         )
-        # A step's cost follows how alike its inputs are, so they are shifted and centred as fed ones.
+        # Alike inputs cost less, so these are shifted and centred as the fed ones are.
         rng = np.random.default_rng(0)
         shifts = random_shifts(settings.learner, learner.ingest.steps, rng)
         batch = loader.load(learner.ingest.index.draw(size, rng), shifts)
