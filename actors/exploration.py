@@ -4,10 +4,10 @@ import numpy as np
 
 from ..agent.arrays import Array
 from ..agent.networks import NOVELTY, SCORE
-from ..agent.settings import SPARSE_STEPS_PER_REWARD
+from ..agent.sparsity import SPARSE_STEPS_PER_REWARD
 
 # Of every eight games, one always plays for score alone, and one always explores.
-# The others explore after a sparse episode.
+# The others explore while rewards are sparse.
 _TEAM_GAMES, _SCORER, _EXPLORER = 8, 0, 1
 _MOST_DASHES_PER_STEP = 0.15
 _DASH_EXPONENT, _LONGEST_DASH_STEPS = 2, 30
@@ -18,9 +18,9 @@ def share_of_games(slot: int, fleet_size: int, fleet_games: int) -> range:
     return range(slot * fleet_games // fleet_size, (slot + 1) * fleet_games // fleet_size)
 
 
-def novelty_weight(number: int, fleet_games: int, last_rewards_per_step: float) -> float:
+def novelty_weight(number: int, fleet_games: int, is_sparse: bool) -> float:
     """The share of novelty that a game adds to score in its next episode."""
-    role, is_sparse = number % _TEAM_GAMES, last_rewards_per_step < 1 / SPARSE_STEPS_PER_REWARD
+    role = number % _TEAM_GAMES
     explores = role == _EXPLORER or (role != _SCORER and is_sparse)
     return explores * (number + 1) / fleet_games
 

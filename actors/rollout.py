@@ -6,6 +6,7 @@ import numpy as np
 
 from ..agent.schedules import epsilons
 from ..agent.settings import Settings
+from ..agent.sparsity import RewardTally
 from ..envs.registry import make_games
 from ..replay.builder import SegmentBuilder, Source
 from ..replay.control import Seat
@@ -34,6 +35,7 @@ class Rollout:
         self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])
         self._dashes = Dashes(len(self.numbers), self._games.spaces.num_actions, self._rng)
         self._trails = Trails(len(self.numbers), self._rng)
+        self._tally = RewardTally()
         self._builders = [
             SegmentBuilder(
                 Source(self._games.spaces, ids, slot, number),
@@ -62,6 +64,7 @@ class Rollout:
 
         frames, rewards, terminated, truncated, places = games.step(actions)
         self._trails.note(rewards)
+        self._tally.add(rewards)
         segments = []
         endings = map(Ending.of, terminated.tolist(), truncated.tolist())
         outcomes = zip(actions.tolist(), rewards.tolist(), frames, endings, strict=True)
@@ -84,7 +87,7 @@ class Rollout:
         builder = self._builders[i]
         if self._settings.bonus.has_own_head:
             builder.novelty_weight = novelty_weight(
-                self.numbers[i], self._fleet_games, builder.rewards_per_step
+                self.numbers[i], self._fleet_games, self._tally.is_sparse
             )
             self._dashes.stop(i)
             self._trails.begin_episode(i)

@@ -41,5 +41,3 @@ class Draw(NamedTuple):
     importance_weights: Array
     ages: Array
     """From 0 for the newest transition of the window to 1 for the oldest."""
-    may_shift: Array
-    """Novelty lies in exact positions, and shifts would blur what a search learned of them."""

@@ -168,10 +168,6 @@ class ReplaySettings:
     )
 
 
-# An episode is sparse if it has fewer rewards than one in so many steps.
-SPARSE_STEPS_PER_REWARD = 200
-
-
 @dataclass(frozen=True)
 class BonusSettings:
     beta: float = setting(

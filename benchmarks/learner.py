@@ -25,6 +25,7 @@ from qfleet.learner.background import Background
 from qfleet.learner.batches import BatchLoader
 from qfleet.learner.dqn import DQN, finite_arrays
 from qfleet.learner.frames import FrameRing
+from qfleet.learner.search import Search
 from qfleet.learner.steps import make_step
 from qfleet.learner.trainer import Trainer
 
@@ -52,8 +53,7 @@ class NoiseReplay:
         transitions["action"] = rng.integers(PONG.num_actions, size=size)
         transitions["floors"] = -np.inf
         transitions["returns"] = rng.random(transitions["returns"].shape)
-        weights, may_shift = np.ones(size, np.float32), np.ones(size, bool)
-        return Draw(np.arange(size), transitions, weights, rng.random(size), may_shift)
+        return Draw(np.arange(size), transitions, np.ones(size, np.float32), rng.random(size))
 
     def update_priorities(self, numbers: Array, td_errors: Array) -> None:
         """Uniform draws need none."""
@@ -61,7 +61,7 @@ class NoiseReplay:
 
 def learner(settings: Settings, replay: NoiseReplay, device: torch.device) -> Callable[[], int]:
     dqn, size = DQN(settings, PONG, device), settings.learner.batch_size
-    trainer = Trainer(dqn, settings, replay, replay.loader, on_result=lambda _: None)
+    trainer = Trainer(dqn, settings, replay, replay.loader, Search(settings), lambda _: None)
     publisher = Background("weights")
     segments_per_update = size / settings.replay.ratio / settings.replay.segment_steps
     added_segments = 0

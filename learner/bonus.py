@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..agent.arrays import Array
-from ..agent.settings import SPARSE_STEPS_PER_REWARD, BonusSettings, Settings
+from ..agent.settings import BonusSettings, Settings
 from ..agent.spaces import Spaces
 from ..replay.segment import Ending, Segment
 from .counts import CTS, exploration_bonus, pseudo_count
@@ -76,19 +76,6 @@ class BonusScorer:
         times_the_mean = bonuses / (self._mean_bonus or 1)
         rescaled: Array = self._settings.beta * np.minimum(times_the_mean, _MOST_TIMES_THE_MEAN)
         return rescaled
-
-
-class RewardTally:
-    def __init__(self) -> None:
-        self._rewards = self._steps = 0
-
-    @property
-    def is_sparse(self) -> bool:
-        return self._rewards < self._steps / SPARSE_STEPS_PER_REWARD
-
-    def add(self, rewards: Array) -> None:
-        self._rewards += int(np.count_nonzero(rewards))
-        self._steps += len(rewards)
 
 
 def is_first_sight(frames: Array) -> Array:

@@ -20,7 +20,7 @@ from ..replay.log import Record, SegmentLog
 from ..replay.segment import Segment, SegmentId
 from ..replay.store import SegmentStore
 from ..replay.transitions import to_transitions
-from .bonus import BonusScorer, RewardTally, head_rewards
+from .bonus import BonusScorer, head_rewards
 from .dqn import DQN
 from .episodes import Episodes
 from .frames import FrameRing
@@ -28,6 +28,7 @@ from .monte_carlo import MonteCarloTargets
 from .pictures import NovelFrame
 from .places import Places
 from .residence import resident_frames
+from .search import Search
 
 _SEGMENTS_PER_CALL = 32
 _SECONDS_BETWEEN_SYNCS = 3
@@ -61,7 +62,6 @@ class Ingest:
         self._store = store
         self._spaces, self._count_visits = dqn.spaces, dqn.count_visits
         self._scorer = BonusScorer(settings.bonus, dqn.spaces, torch.get_num_threads())
-        self._tally = RewardTally()
         self._evicted: list[SegmentId] = []
         # Redis also refuses a resent segment, but forgets what it has seen when it restarts.
         self._last_sequences: dict[int, int] = {}
@@ -78,7 +78,7 @@ class Ingest:
         self.places = Places(saved.groups["places"] if saved else None)
         state = saved.description["ingest"] if saved else {}
         self.episodes = Episodes(folder.episodes, state.get("episodes"))
-        self.index.has_search_succeeded = state.get("has_search_succeeded", False)
+        self.search = Search(settings, state.get("search"))
         self.steps: int = state.get("steps", 0)
         self.next_serial: int = state.get("next_serial", 0)
         self._earlier_seconds: float = state.get("seconds", 0.0)
@@ -129,7 +129,7 @@ class Ingest:
             "next_serial": self.next_serial,
             "seconds": self.seconds,
             "episodes": self.episodes.get_state(),
-            "has_search_succeeded": self.index.has_search_succeeded,
+            "search": self.search.get_state(),
         }
         return description, {
             **self._scorer.get_state(),
@@ -181,6 +181,7 @@ class Ingest:
         if self._settings.network.is_table:
             new = slice(segment.carried_steps, len(segment.actions))
             self._count_visits(segment.frames[new], segment.actions[new])
+        self.search.follow(segment)
         self.places.add(segment.places)
         if segment.ends_episode:
             self.episodes.add(record, segment)
@@ -196,19 +197,11 @@ class Ingest:
     def _add_to_window(self, arrival: Arrival) -> None:
         record, segment, rewards, transitions, frames, *_ = arrival
         self._last_sequences[segment.id.actor] = segment.id.sequence
-        self._follow_search(segment)
-        transitions["is_search"] &= self._tally.is_sparse
+        transitions["is_search"] = is_search = self.search.includes(segment)
         if frames is not None:
             transitions["frame_number"] += self.ring.append(frames)
         self._evicted += self.index.add(segment.id, len(record.encoded_segment), transitions)
-        self._monte_carlo.add(segment, rewards[: len(transitions)], self._tally.is_sparse)
-
-    def _follow_search(self, segment: Segment) -> None:
-        settings, tally = self._settings, self._tally
-        is_warm = self.index.added >= settings.replay.min_steps
-        was_searching = settings.bonus.has_own_head and is_warm and tally.is_sparse
-        tally.add(segment.rewards[segment.carried_steps :])
-        self.index.has_search_succeeded |= was_searching and not tally.is_sparse
+        self._monte_carlo.add(segment, rewards[: len(transitions)], is_search)
 
     def _trim(self) -> None:
         self._store.delete(self._evicted)

@@ -60,9 +60,8 @@ class Learner:
         self._publisher = Publisher(address, settings.sync, settings.network.is_convolutional)
         self._charts = Charts(folder.tensorboard, settings, self.ingest.steps, self.ingest.places)
         loader = BatchLoader(self.ingest.ring, partial(fetch_observations, self._store, spaces))
-        self._trainer = Trainer(
-            self.dqn, settings, self.ingest.index, loader, self._charts.note_update
-        )
+        index, search = self.ingest.index, self.ingest.search
+        self._trainer = Trainer(self.dqn, settings, index, loader, search, self._charts.note_update)
         self._busy = BusyMeter()
         self._step_rate, self._sample_rate = RateMeter(self.ingest.steps), RateMeter(self._samples)
         self._status_timer, self._chart_timer = Timer(1), Timer(5)

@@ -14,8 +14,6 @@ from itertools import accumulate
 import numpy as np
 
 from ..agent.arrays import Array
-from ..agent.networks import SCORE
-from ..agent.settings import SPARSE_STEPS_PER_REWARD
 from ..replay.index import ReplayIndex
 from ..replay.segment import Ending, Segment
 
@@ -36,9 +34,9 @@ class MonteCarloTargets:
         self._index, self._value_of = index, value_of
         self._open: dict[tuple[int, int], _Episode] = {}
 
-    def add(self, segment: Segment, rewards: Array, is_run_sparse: bool) -> None:
+    def add(self, segment: Segment, rewards: Array, is_search: bool) -> None:
         """`rewards` are those of the segment's transitions, which are the index's newest."""
-        if not (self._share or segment.novelty_weight):
+        if not (self._share or is_search):
             return
         game, index = (segment.id.actor, segment.game), self._index
         episode = self._open.pop(game, _Episode())
@@ -54,7 +52,7 @@ class MonteCarloTargets:
             numbers, rewards = np.concatenate(episode.numbers), np.concatenate(episode.rewards)
             if self._share:
                 self._mix(numbers, rewards, segment)
-            if segment.novelty_weight and is_run_sparse:
+            if is_search:
                 self._imitate(numbers, rewards)
             self._forget_lost_games()
 
@@ -66,10 +64,9 @@ class MonteCarloTargets:
         self._index.mix_returns(numbers, self._returns(rewards, tail), self._share)
 
     def _imitate(self, numbers: Array, rewards: Array) -> None:
-        if np.count_nonzero(rewards[:, SCORE]) < len(rewards) / SPARSE_STEPS_PER_REWARD:
-            returns = self._returns(rewards, np.zeros(len(self._gammas)))
-            floors, paid = np.where(returns > 0, returns, -np.inf), (returns > 0).any(axis=1)
-            self._index.set_floors(numbers[paid], floors[paid])
+        returns = self._returns(rewards, np.zeros(len(self._gammas)))
+        floors, paid = np.where(returns > 0, returns, -np.inf), (returns > 0).any(axis=1)
+        self._index.set_floors(numbers[paid], floors[paid])
 
     def _returns(self, rewards: Array, tail: Array) -> Array:
         """G[t] = r[t] + gamma G[t+1]"""

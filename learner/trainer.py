@@ -13,6 +13,7 @@ from ..agent.schedules import learning_rate, random_shifts
 from ..agent.settings import Settings
 from .batches import BatchLoader
 from .dqn import DQN, finite_arrays
+from .search import Search
 from .steps import make_step
 from .transfers import Download
 
@@ -46,12 +47,14 @@ class Trainer:
         settings: Settings,
         index: Index,
         loader: BatchLoader,
+        search: Search,
         on_result: Callable[[UpdateResult], None],
     ) -> None:
         self._dqn = dqn
         self._settings = settings.learner
         self._index = index
         self._loader = loader
+        self._search = search
         self._on_result = on_result
         self._step = make_step(dqn, settings.learner)
         self._rng = np.random.default_rng([settings.seed, _SAMPLING_SEEDS, dqn.updates])
@@ -92,7 +95,7 @@ class Trainer:
     def _prefetch(self, steps: int) -> Future[tuple[Array, Any]]:
         draw = self._index.draw(self._settings.batch_size, self._rng, steps)
         shifts = random_shifts(self._settings, steps, self._rng)
-        shifts[~draw.may_shift] = 0
+        shifts[self._search.needs_exact_positions(draw.transitions)] = 0
         return self._thread.submit(
             lambda: (draw.numbers, self._step.stage(self._loader.load(draw, shifts)))
         )

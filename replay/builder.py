@@ -32,11 +32,6 @@ class SegmentBuilder:
         self.novelty_weight = 0.0
         self.begin_episode(observation)
 
-    @property
-    def rewards_per_step(self) -> float:
-        """How often this episode has had a reward, of any size or sign."""
-        return self._episode_rewards / max(1, self._episode_steps)
-
     def begin_episode(self, observation: Array) -> None:
         self._frames = list(observation.reshape(-1, *self._source.spaces.frame_shape).copy())
         self._actions: list[int] = []
@@ -44,7 +39,7 @@ class SegmentBuilder:
         self._places = bytearray()
         self._carried_steps = 0
         self._episode_score = 0.0
-        self._episode_steps = self._episode_rewards = 0
+        self._episode_steps = 0
 
     def add(
         self, action: int, reward: float, frame: Array, ending: Ending, place: bytes = b""
@@ -58,7 +53,6 @@ class SegmentBuilder:
         self._places += place
         self._episode_score += reward
         self._episode_steps += 1
-        self._episode_rewards += reward != 0
         is_full = self._new_steps == self._segment_steps
         return self._cut(ending) if is_full or ending != Ending.CONTINUES else None
 

@@ -39,7 +39,6 @@ class ReplayIndex:
         self.added = 0
         self.encoded_bytes = 0
         self.is_at_byte_limit = False
-        self.has_search_succeeded = False
 
     def __len__(self) -> int:
         return self.added - self._oldest_number
@@ -75,9 +74,7 @@ class ReplayIndex:
         numbers = self._oldest_number + (slots - self._oldest_number) % self._settings.capacity
         weights = (weights / weights.max()).astype(np.float32)
         ages = (self.added - numbers) / len(self)
-        transitions = self._transitions.take(slots)
-        may_shift = ~(transitions["is_search"] | self.has_search_succeeded)
-        return Draw(numbers, transitions, weights, ages, may_shift)
+        return Draw(numbers, self._transitions.take(slots), weights, ages)
 
     def update_priorities(self, numbers: Array, td_errors: Array) -> None:
         priorities = (np.abs(td_errors) + _LEAST_ERROR) ** self._settings.priority_exponent

@@ -28,7 +28,7 @@ def to_transitions(
     checksums = {(a, b): zlib.crc32(segment.blocks[a:b]) for a, b in set(ranges)}
     header_bytes = encoded_bytes - len(segment.blocks) - segment.places.nbytes
 
-    transitions = np.empty(len(t), transition_dtype(heads))
+    transitions = np.zeros(len(t), transition_dtype(heads))
     transitions["actor"], transitions["sequence"] = segment.id
     transitions["start_byte"] = header_bytes + starts
     transitions["stop_byte"] = header_bytes + stops
@@ -40,5 +40,4 @@ def to_transitions(
     transitions["returns"] = sum(gammas**k * padded[t + k] for k in range(n_steps))
     transitions["discounts"] = np.where(is_terminal[:, None], 0, gammas ** (t_next - t)[:, None])
     transitions["floors"] = -np.inf
-    transitions["is_search"] = segment.novelty_weight > 0
     return transitions

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -52,18 +51,32 @@ GAMMA, SHARE, LAST_VALUE = 0.9, 0.1, 5.0
 
 
 def test_most_games_explore_where_rewards_are_sparse_and_few_where_they_are_dense():
-    sparse, dense = ([novelty_weight(n, 16, rate) for n in range(16)] for rate in (0.001, 0.02))
+    sparse, dense = ([novelty_weight(n, 16, it) for n in range(16)] for it in (True, False))
     assert np.flatnonzero(np.array(sparse) == 0).tolist() == [0, 8]
     assert np.flatnonzero(dense).tolist() == [1, 9]
     assert max(sparse) == 1
 
 
 @pytest.mark.parametrize(("env", "explorers"), [("catch", 1), ("maze", 7)])
-def test_a_game_takes_its_role_from_its_last_episode(env, explorers):
+def test_a_game_takes_its_role_from_the_rewards_that_its_actor_has_seen(env, explorers):
     rollout = Rollout(small_settings({"env": env, "games": 8}), Seat(0, 1), 0, new_ids())
     segments = [segment for _ in range(140) for segment in rollout.step(None, 0)]
     latest = {segment.game: segment.novelty_weight for segment in segments}
     assert np.count_nonzero(list(latest.values())) == explorers
+
+
+def test_a_short_episode_with_a_few_rewards_does_not_end_a_games_search():
+    rollout = Rollout(small_settings({"env": "maze", "games": 8}), Seat(0, 1), 0, new_ids())
+    step, steps = rollout._games.step, itertools.count()
+
+    def step_with_rewards(actions):
+        frames, rewards, *rest = step(actions)
+        return frames, rewards + (next(steps) in (510, 520)), *rest
+
+    rollout._games.step = step_with_rewards
+    segments = [segment for _ in range(700) for segment in rollout.step(None, 0)]
+    assert {it.episode_score for it in segments if it.ends_episode} == {0, 2}
+    assert {it.game for it in segments if not it.novelty_weight} == {0}
 
 
 def test_a_dash_holds_one_random_action_for_a_heavy_tailed_time():
@@ -136,24 +149,42 @@ def test_novelty_learns_most_from_a_searchs_new_steps_which_are_not_shifted(tmp_
     assert 0 < by_arrival[0] < 0.03 and by_arrival[-1] > 0.25
 
 
+def shifts_any(pipeline):
+    ingest = pipeline.learner.ingest
+    transitions = ingest.index.draw(64, np.random.default_rng(0)).transitions
+    return not ingest.search.needs_exact_positions(transitions).all()
+
+
+def push_rewards(pipeline, count):
+    frames = random_frames(count + 1, np.random.default_rng(0))
+    [rich] = cut_into_segments(frames, [1] * count, Ending.TERMINAL, 16, 3, new_ids())
+    SegmentStore(pipeline.address).push(rich)
+
+
 def test_explorers_steps_are_no_search_where_rewards_are_dense(tmp_path, address):
     pipeline = Pipeline(small_settings(), tmp_path, address).run_to(600).stop()
     assert any(it.novelty_weight for it in logged_segments(pipeline.folder)[-20:])
     assert not pipeline.learner.ingest.index._transitions["is_search"][200:].any()
-    assert not pipeline.learner.ingest.index.has_search_succeeded
+    assert shifts_any(pipeline)
+
+
+def test_a_resumed_search_knows_of_the_steps_that_have_left_the_replay(tmp_path, address):
+    settings = small_settings({"env": "maze", "replay.capacity": 500})
+    pipeline = Pipeline(settings, tmp_path, address).run_to(1000).stop()
+    for log in pipeline.folder.replay.glob("*.log"):
+        log.unlink()
+    pipeline = Pipeline(settings, tmp_path, address)
+    push_rewards(pipeline, 4)
+    newest = pipeline.run_to(1300).stop().learner.ingest.index._transitions["is_search"][:300]
+    assert newest.any() and shifts_any(pipeline)
 
 
 @pytest.mark.parametrize("beta", [0.05, 0])
 def test_shifts_end_for_good_when_a_search_finds_dense_rewards(tmp_path, address, beta):
-    def shifts_any(pipeline):
-        return pipeline.learner.ingest.index.draw(64, np.random.default_rng(0)).may_shift.any()
-
     settings = small_settings({"env": "maze", "bonus.beta": beta, "replay.capacity": 500})
     pipeline = Pipeline(settings, tmp_path, address).run_to(600)
     assert shifts_any(pipeline)
-    frames = random_frames(17, np.random.default_rng(0))
-    [rich] = cut_into_segments(frames, [1] * 16, Ending.TERMINAL, 16, 3, new_ids())
-    SegmentStore(pipeline.address).push(rich)
+    push_rewards(pipeline, 16)
     assert shifts_any(pipeline.run_to(1100).stop()) == (not beta)
     for log in pipeline.folder.replay.glob("*.log"):  # As if the rewards had been pruned since.
         log.unlink()
@@ -182,22 +213,19 @@ def test_score_bootstraps_from_the_target_and_novelty_from_the_online_network():
 
 
 @pytest.mark.parametrize(
-    ("novelty_weight", "rewards_at", "floored_steps"),
-    [(0.5, {99: 1}, 100), (0.5, {9: 1, 10: -2}, 0), (0.5, {1: 1, 2: 1, 3: 1}, 0), (0, {99: 1}, 0)],
+    ("is_search", "rewards_at", "floored_steps"),
+    [(True, {99: 1}, 100), (True, {9: 1, 10: -2}, 0), (False, {99: 1}, 0)],
 )
-def test_only_the_way_to_an_explorers_rare_gain_is_imitated(
-    novelty_weight, rewards_at, floored_steps
-):
+def test_only_the_way_to_a_searchs_gain_is_imitated(is_search, rewards_at, floored_steps):
     index, gammas = ReplayIndex(ReplaySettings(), 2, 10**9), np.array([GAMMA, 0.5])
     targets = MonteCarloTargets(0, gammas, index, None)
     frames, rewards = np.zeros((501, 84, 84), np.uint8), [rewards_at.get(t, 0) for t in range(500)]
     for segment in cut_into_segments(frames, rewards, Ending.TERMINAL, 64, 3, new_ids()):
-        segment = replace(segment, novelty_weight=novelty_weight)
         both = np.stack([segment.rewards, np.full_like(segment.rewards, -0.05)], axis=1)
         transitions = to_transitions(segment, len(segment.encode()), both, gammas, 3)
         index.add(segment.id, 1, transitions)
         index.update_priorities(np.arange(index.added), np.zeros(index.added))
-        targets.add(segment, both[: len(transitions)], is_run_sparse=True)
+        targets.add(segment, both[: len(transitions)], is_search)
     expected = np.full((500, 2), -np.inf)
     expected[:floored_steps, 0] = GAMMA ** np.arange(floored_steps)[::-1]
     np.testing.assert_allclose(index._transitions["floors"][:500], expected, rtol=1e-5)
@@ -210,7 +238,7 @@ def test_the_way_to_more_novelty_than_usual_is_imitated():
     [segment] = cut_into_segments(frames, [0] * 5, Ending.TERMINAL, 64, 1, new_ids())
     index.add(segment.id, 1, to_transitions(segment, len(segment.encode()), rewards, gammas, 1))
     targets = MonteCarloTargets(0, gammas, index, None)
-    targets.add(replace(segment, novelty_weight=1), rewards, is_run_sparse=True)
+    targets.add(segment, rewards, is_search=True)
     score, novelty = index._transitions["floors"][:5].T.tolist()
     assert score == [-np.inf] * 5 and novelty == [-np.inf, -np.inf, 1, 4, -np.inf]
 
@@ -246,7 +274,7 @@ def mixed(episodes, n_steps=1, segment_steps=4, lost=None, capacity=100):
             rewards = segment.rewards[:, None]
             transitions = to_transitions(segment, len(segment.encode()), rewards, gammas, n_steps)
             index.add(segment.id, 1, transitions)
-            mixer.add(segment, rewards[: len(transitions)], is_run_sparse=True)
+            mixer.add(segment, rewards[: len(transitions)], is_search=False)
     # With equal priorities, a draw of the window's size takes each transition once.
     draw = index.draw(len(index), np.random.default_rng(0))
     held = draw.transitions[np.argsort(draw.numbers)]

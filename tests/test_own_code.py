@@ -91,7 +91,7 @@ def test_the_learner_gets_what_the_actor_saw(
     for segment in segments:
         SegmentStore(pipeline.address).push(segment)
     learner = pipeline.stop().learner
-    draw = Draw(None, learner.ingest.index._transitions[:28], np.ones(28), np.zeros(28), None)
+    draw = Draw(None, learner.ingest.index._transitions[:28], np.ones(28), np.zeros(28))
     batch = learner._trainer._loader.load(draw, np.zeros((28, 2), int))
 
     assert (settings.preset, learner.dqn.spaces) == (preset, Spaces(2, kind, size))

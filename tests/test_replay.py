@@ -45,7 +45,7 @@ def store_and_index(store, segments, n_steps):
 
 def fetch_all(store, transitions):
     held = np.concatenate(transitions)
-    return fetch_batch(store, Draw(None, held, np.ones(len(held)), np.zeros(len(held)), None))
+    return fetch_batch(store, Draw(None, held, np.ones(len(held)), np.zeros(len(held))))
 
 
 def stack_at(frames, t):
