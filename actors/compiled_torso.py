@@ -14,6 +14,7 @@ from torch import nn
 
 from ..agent.arrays import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
 from ..agent.networks import QNetwork
+from ..agent.windows import window_layout
 from .lanes import LANES, add_product, at_least, load, store
 
 _SIDE = FRAME_SHAPE[0]
@@ -75,13 +76,12 @@ class CompiledTorso:
 
 
 def _layer(side: int, inputs: int, kernel: int, stride: int, outputs: int) -> Layer:
-    places = np.arange(side * side * inputs, dtype=np.uint64).reshape(side, side, -1)
-    starts = slice(0, side - kernel + 1, stride)
+    corners, window = window_layout(side, inputs, kernel, stride)
     return Layer(
         kernel,
         stride,
-        corners=places[starts, starts, 0].copy(),
-        window=places[:kernel, :kernel].flatten(),
+        corners=corners.astype(np.uint64),
+        window=window.astype(np.uint64),
         weights=np.zeros((outputs // LANES, kernel, kernel, inputs, LANES), np.float32),
         biases=np.zeros(outputs, np.float32),
     )
@@ -102,30 +102,18 @@ def _swap_in(pixels: Array, kept: Array, is_stale: bool) -> Array:
 
 @numba.njit(cache=True, nogil=True)
 def _centre(pixels: Array, mean_frame: Array, scale: float, changed: Array, inputs: Array) -> None:
+    factor = np.float32(scale)
     for game, row in np.ndindex(len(pixels), _SIDE):
         if _any(changed[game, row]):
-            start = row * _SIDE
-            out = inputs[game, STACK_FRAMES * start :]
-            _centre_range(pixels[game], mean_frame, scale, start, start + _SIDE, out)
-
-
-@numba.njit(cache=True, nogil=True)
-def _centre_range(
-    stack: Array, mean_frame: Array, scale: float, start: int, stop: int, out: Array
-) -> None:
-    # Spelled out over contiguous rows, which is the form that the compiler vectorises.
-    a, b, c, d = (
-        stack[0][start:stop],
-        stack[1][start:stop],
-        stack[2][start:stop],
-        stack[3][start:stop],
-    )
-    mean, factor = mean_frame[start:stop], np.float32(scale)
-    for p in range(stop - start):
-        out[4 * p] = (np.float32(a[p]) - mean[p]) * factor
-        out[4 * p + 1] = (np.float32(b[p]) - mean[p]) * factor
-        out[4 * p + 2] = (np.float32(c[p]) - mean[p]) * factor
-        out[4 * p + 3] = (np.float32(d[p]) - mean[p]) * factor
+            # Spelled out over contiguous rows, which is the form that the compiler vectorises.
+            line, stack = slice(row * _SIDE, (row + 1) * _SIDE), pixels[game]
+            a, b, c, d = stack[0][line], stack[1][line], stack[2][line], stack[3][line]
+            mean, out = mean_frame[line], inputs[game][STACK_FRAMES * row * _SIDE :]
+            for p in range(len(mean)):
+                out[4 * p] = (np.float32(a[p]) - mean[p]) * factor
+                out[4 * p + 1] = (np.float32(b[p]) - mean[p]) * factor
+                out[4 * p + 2] = (np.float32(c[p]) - mean[p]) * factor
+                out[4 * p + 3] = (np.float32(d[p]) - mean[p]) * factor
 
 
 @numba.njit(cache=True, nogil=True)

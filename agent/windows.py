@@ -67,15 +67,20 @@ def find_windows(
     return Windows(torch.from_numpy(first), [*later, numbers])
 
 
+def window_layout(side: int, channels: int, kernel: int, stride: int) -> tuple[Array, Array]:
+    """Where each window of a square input starts, as (row, column), and its places from there."""
+    places = np.arange(side * side * channels, dtype=np.uint32).reshape(side, side, channels)
+    starts = slice(0, side - kernel + 1, stride)
+    return places[starts, starts, 0].copy(), places[:kernel, :kernel].flatten()
+
+
 @cache
 def _layouts(torso: str) -> list[tuple[Array, Array]]:
-    """For each layer, where its windows start, and the places in one from there."""
     layouts, side = [], FRAME_SHAPE[0]
     for _, kernel, stride in TORSOS[torso].convolutions:
-        places = np.arange(side * side, dtype=np.uint32).reshape(side, side)
-        starts = slice(0, side - kernel + 1, stride)
-        layouts.append((places[starts, starts].flatten(), places[:kernel, :kernel].flatten()))
-        side = len(places[starts])
+        corners, window = window_layout(side, 1, kernel, stride)
+        layouts.append((corners.ravel(), window))
+        side = len(corners)
     return layouts
 
 
