@@ -31,9 +31,12 @@ BASE_BYTES = 1500 * 10**6
 
 def plan_launch(given: Values, run: Path | None, network: Network) -> Launch:
     """`given` is what the user wrote, in flags and a file. It beats saved settings and presets."""
-    saved = None
-    if run is not None and not RunFolder(run).is_unused():
-        saved = RunFolder(run).read_settings()
+    saved = RunFolder(run).read_settings() if run and not RunFolder(run).is_unused() else None
+    return plan_from(given, saved, run, network)
+
+
+def plan_from(given: Values, saved: Settings | None, run: Path | None, network: Network) -> Launch:
+    """Without saved settings, nothing in the folder is read."""
     settings = settle(given, saved)
     if saved:
         check_resumable(fixed_values(saved), settings)

@@ -11,7 +11,7 @@ from ..agent.errors import QfleetError
 from ..agent.run_folder import RunFolder, with_config_file
 from ..agent.settings import Settings
 from ..deploy.job import Launch, Network
-from ..deploy.launch import plan_launch
+from ..deploy.launch import plan_from, plan_launch
 from ..deploy.recipe import settle
 from ..envs.names import resolve
 from .variants import defining_values
@@ -60,8 +60,7 @@ def _plan_cell(wanted: Settings, path: Path, network: Network) -> Cell:
     try:
         launch = plan_launch(values, path, network)
     except QfleetError as error:  # If a new folder would do, the grid is not at fault.
-        launch = replace(plan_launch(values, path / "new", network), folder=RunFolder(path))
-        obstacle = str(error)
+        launch, obstacle = plan_from(values, None, path, network), str(error)
     if wanted.sync:  # Side by side, such runs get more done on a core each.
         launch = replace(launch, learner_threads=wanted.learner.threads or 1)
     return Cell(launch, 60 * (wanted.minutes or math.inf), obstacle)
