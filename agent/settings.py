@@ -182,6 +182,9 @@ class BonusSettings:
         "Learn the bonus in a value head of its own, or add it to the reward as in the paper.",
     )
     gamma: float = setting(0.97, "The separate head's discount.", ge=0, lt=1)
+    n_steps: int = setting(
+        9, "Rewards summed before the target of a search's step bootstraps.", ge=1, le=100
+    )
     model: str | None = setting(None, "Your own density model, as module:function.")
     loss_weight: float = setting(
         0.2,

@@ -45,6 +45,7 @@ class Arrival(NamedTuple):
     """Decoded, if the device keeps them."""
     pseudo_counts: Array
     most_novel: NovelFrame | None
+    is_search: bool
 
 
 class Ingest:
@@ -148,6 +149,7 @@ class Ingest:
             logger.warning("On its way to the learner, %s; it is left out", error)
             self._store.delete([segment_id])
             return None
+        self.search.follow(segment)
         counts = self._scorer.count(segment)
         bonuses = self._scorer.bonuses(segment, counts)
         serial = self.next_serial + len(self.arrivals)
@@ -164,15 +166,16 @@ class Ingest:
         for record in self.log.records():
             segment = Segment.decode(record.encoded_segment, self._spaces)
             self._store.refill(segment.id, record.encoded_segment)
-            self._add_to_window(self._unpack(record, segment, np.zeros(0)))
-            self._trim()
-            if record.serial < saved_serial:
-                added_when_saved = self.index.added
-            else:
+            if record.serial >= saved_serial:
+                self.search.follow(segment)
                 self._scorer.bonuses(segment, self._scorer.count(segment))
                 self._advance(record, segment)
                 self._earlier_seconds = record.seconds
             self._scorer.remember(segment, record.bonuses)
+            self._add_to_window(self._unpack(record, segment, np.zeros(0)))
+            self._trim()
+            if record.serial < saved_serial:
+                added_when_saved = self.index.added
         if saved:
             self.index.set_state(saved.groups["replay"], added_when_saved)
 
@@ -181,7 +184,6 @@ class Ingest:
         if self._settings.network.is_table:
             new = slice(segment.carried_steps, len(segment.actions))
             self._count_visits(segment.frames[new], segment.actions[new])
-        self.search.follow(segment)
         self.places.add(segment.places)
         if segment.ends_episode:
             self.episodes.add(record, segment)
@@ -189,19 +191,23 @@ class Ingest:
     def _unpack(self, record: Record, segment: Segment, counts: Array) -> Arrival:
         settings, size = self._settings, len(record.encoded_segment)
         rewards = head_rewards(segment.rewards, record.bonuses, settings)
-        transitions = to_transitions(segment, size, rewards, self._gammas, settings.n_steps)
+        is_search = self.search.includes(segment)
+        longest_steps = settings.bonus.n_steps if is_search else None
+        transitions = to_transitions(
+            segment, size, rewards, self._gammas, settings.n_steps, longest_steps
+        )
+        transitions["is_search"] = is_search
         frames = segment.frames if self.ring.capacity else None
         most_novel = self._scorer.most_novel(segment, counts)
-        return Arrival(record, segment, rewards, transitions, frames, counts, most_novel)
+        return Arrival(record, segment, rewards, transitions, frames, counts, most_novel, is_search)
 
     def _add_to_window(self, arrival: Arrival) -> None:
         record, segment, rewards, transitions, frames, *_ = arrival
         self._last_sequences[segment.id.actor] = segment.id.sequence
-        transitions["is_search"] = is_search = self.search.includes(segment)
         if frames is not None:
             transitions["frame_number"] += self.ring.append(frames)
         self._evicted += self.index.add(segment.id, len(record.encoded_segment), transitions)
-        self._monte_carlo.add(segment, rewards[: len(transitions)], is_search)
+        self._monte_carlo.add(segment, rewards[: len(transitions)], arrival.is_search)
 
     def _trim(self) -> None:
         self._store.delete(self._evicted)

@@ -10,14 +10,23 @@ from .segment import BLOCK_FRAMES, Ending, Segment
 
 
 def to_transitions(
-    segment: Segment, encoded_bytes: int, rewards: Array, gammas: Array, n_steps: int
+    segment: Segment,
+    encoded_bytes: int,
+    rewards: Array,
+    gammas: Array,
+    n_steps: int,
+    longest_steps: int | None = None,
 ) -> Array:
-    """`rewards` has a row for each step of the segment, and a column for each value head."""
+    """`rewards` has a row for each step of the segment, and a column for each value head.
+
+    With `longest_steps`, each return sums that many rewards, or as many as the segment has left.
+    """
     steps, heads = rewards.shape
     # While the game goes on, the last n - 1 steps wait for its next segment, which carries them.
     t = np.arange(steps - (n_steps - 1) if segment.ending == Ending.CONTINUES else steps)
-    t_next = np.minimum(t + n_steps, steps)
-    padded = np.concatenate([rewards, np.zeros((n_steps, heads))])
+    horizon_steps = longest_steps or n_steps
+    t_next = np.minimum(t + horizon_steps, steps)
+    padded = np.concatenate([rewards, np.zeros((horizon_steps, heads))])
     is_terminal = (t_next == steps) & (segment.ending == Ending.TERMINAL)
 
     last_frame = t_next + segment.spaces.stack_frames - 1
@@ -37,7 +46,7 @@ def to_transitions(
     transitions["next_frame"] = t_next - first_block * BLOCK_FRAMES
     transitions["frame_number"] = t
     transitions["action"] = segment.actions[t]
-    transitions["returns"] = sum(gammas**k * padded[t + k] for k in range(n_steps))
+    transitions["returns"] = sum(gammas**k * padded[t + k] for k in range(horizon_steps))
     transitions["discounts"] = np.where(is_terminal[:, None], 0, gammas ** (t_next - t)[:, None])
     transitions["floors"] = -np.inf
     return transitions

@@ -149,6 +149,14 @@ def test_novelty_learns_most_from_a_searchs_new_steps_which_are_not_shifted(tmp_
     assert 0 < by_arrival[0] < 0.03 and by_arrival[-1] > 0.25
 
 
+def test_a_searchs_steps_sum_more_rewards_than_the_others(tmp_path, address):
+    pipeline = Pipeline(small_settings({"env": "maze", "games": 2}), tmp_path, address)
+    held = pipeline.run_to(600).stop().learner.ingest.index._transitions[:500]
+    summed_steps = held["next_frame"] - held["frame"]
+    assert summed_steps[held["is_search"]].max() == 9
+    assert summed_steps[~held["is_search"]].max() == 3
+
+
 def shifts_any(pipeline):
     ingest = pipeline.learner.ingest
     transitions = ingest.index.draw(64, np.random.default_rng(0)).transitions

@@ -31,7 +31,7 @@ GAMMA = 0.9
 ENDINGS = [Ending.TERMINAL, Ending.TIME_LIMIT, Ending.ABANDONED]
 
 
-def store_and_index(store, segments, n_steps):
+def store_and_index(store, segments, *steps_summed):
     """The transitions of the segments, after a trip through Redis."""
     for segment in segments:
         store.push(segment)
@@ -39,7 +39,10 @@ def store_and_index(store, segments, n_steps):
     for delivery in store.deliveries():
         segment = Segment.decode(encoded := store.read([delivery])[0], CATCH)
         rewards = segment.rewards[:, None]
-        yield segment, to_transitions(segment, len(encoded), rewards, np.array([GAMMA]), n_steps)
+        yield (
+            segment,
+            to_transitions(segment, len(encoded), rewards, np.array([GAMMA]), *steps_summed),
+        )
         store.acknowledge([delivery], steps := steps + segment.new_steps)
 
 
@@ -59,20 +62,25 @@ def stack_at(frames, t):
     length=st.integers(1, 8) | st.integers(1, 60),
     ending=st.sampled_from(ENDINGS),
     early_cuts=st.sets(st.integers(0, 12)),
+    longest_steps=st.none() | st.integers(1, 100),
 )
 def test_transitions_equal_a_naive_reference(
-    redis_server, n_steps, spare_steps, length, ending, early_cuts
+    redis_server, n_steps, spare_steps, length, ending, early_cuts, longest_steps
 ):
     rng, store = np.random.default_rng(length), SegmentStore(fresh(redis_server))
     frames, rewards = random_frames(length + 1, rng), rng.integers(-3, 4, length).tolist()
     segments = cut_into_segments(
         frames, rewards, ending, n_steps + spare_steps, n_steps, new_ids(), early_cuts
     )
-    batch = fetch_all(store, [part for _, part in store_and_index(store, segments, n_steps)])
+    parts = [part for _, part in store_and_index(store, segments, n_steps, longest_steps)]
+    batch = fetch_all(store, parts)
+    segment_ends = np.repeat([it.episode_steps for it in segments], list(map(len, parts)))
 
     assert len(batch.actions) == store.progress().steps == length
     for t in range(length):
-        last = min(t + n_steps, length)
+        last = (
+            min(t + longest_steps, segment_ends[t]) if longest_steps else min(t + n_steps, length)
+        )
         expected_return = sum(GAMMA ** (k - t) * rewards[k] for k in range(t, last))
         is_terminal = last == length and ending == Ending.TERMINAL
         assert batch.actions[t] == t % 3
