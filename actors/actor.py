@@ -43,6 +43,7 @@ class Actor:
         noise_rng = np.random.default_rng([settings.seed, *name.encode()])
         self._policy = make_acting_policy(settings, spaces, noise_rng)
         self._weights_steps: int | None = None
+        self._is_searching = True
         self._refresh_at_steps_played = 0
         incarnation = secrets.randbits(64)
         self._ids = (SegmentId(incarnation, sequence) for sequence in itertools.count())
@@ -68,6 +69,7 @@ class Actor:
         if steps >= limit:
             return False
         with self._pulse.busy.working():
+            self._refresh_weights()
             self._play(self._rollout or self._start_games(seat, steps), steps)
             self._send()
         return True
@@ -75,12 +77,11 @@ class Actor:
     def _start_games(self, seat: Seat, steps: int) -> Rollout:
         games = self._settings.games / seat.fleet_size
         self._pulse.beat(seat.slot, extra_seconds=games * _SECONDS_TO_LOAD_A_GAME)
-        self._rollout = Rollout(self._settings, seat, steps, self._ids)
+        self._rollout = Rollout(self._settings, seat, steps, self._ids, self._is_searching)
         return self._rollout
 
     def _play(self, rollout: Rollout, steps: int) -> None:
-        self._refresh_weights()
-        policy = None
+        policy, rollout.is_searching = None, self._is_searching
         if self._weights_steps is not None:
             policy, self._pulse.policy_lag_steps = self._policy, max(0, steps - self._weights_steps)
         for _ in range(0, STEPS_PER_TICK, len(rollout.numbers)):
@@ -92,7 +93,7 @@ class Actor:
         if self._pulse.steps_played >= self._refresh_at_steps_played:
             if weights := self._weights.pull():
                 self._policy.load_weights(weights.safetensors)
-                self._weights_steps = weights.steps
+                self._weights_steps, self._is_searching = weights.steps, weights.is_searching
             self._refresh_at_steps_played = self._pulse.steps_played + self._settings.refresh_steps
 
     def _send(self) -> None:

@@ -4,10 +4,10 @@ import numpy as np
 
 from ..agent.arrays import Array
 from ..agent.networks import NOVELTY, SCORE
-from ..agent.sparsity import SPARSE_STEPS_PER_REWARD
+from ..agent.settings import SPARSE_STEPS_PER_REWARD
 
 # Of every eight games, one always plays for score alone, and one always explores.
-# The others explore while rewards are sparse.
+# The others explore during a search.
 _TEAM_GAMES, _SCORER, _EXPLORER = 8, 0, 1
 _MOST_DASHES_PER_STEP = 0.15
 _DASH_EXPONENT, _LONGEST_DASH_STEPS = 2, 30
@@ -18,10 +18,10 @@ def share_of_games(slot: int, fleet_size: int, fleet_games: int) -> range:
     return range(slot * fleet_games // fleet_size, (slot + 1) * fleet_games // fleet_size)
 
 
-def novelty_weight(number: int, fleet_games: int, is_sparse: bool) -> float:
+def novelty_weight(number: int, fleet_games: int, is_searching: bool) -> float:
     """The share of novelty that a game adds to score in its next episode."""
     role = number % _TEAM_GAMES
-    explores = role == _EXPLORER or (role != _SCORER and is_sparse)
+    explores = role == _EXPLORER or (role != _SCORER and is_searching)
     return explores * (number + 1) / fleet_games
 
 
@@ -40,6 +40,10 @@ class Trails:
     @property
     def are_cold(self) -> Array:
         return (self._gains >= self._wanted_gains) | (self._steps_left <= 0)
+
+    @property
+    def are_fulfilled(self) -> Array:
+        return (self._gains >= self._wanted_gains) & (self._wanted_gains > 0)
 
     def note(self, rewards: Array) -> None:
         self._steps_left = np.where(rewards > 0, SPARSE_STEPS_PER_REWARD, self._steps_left - 1)
@@ -74,8 +78,8 @@ class Dashes:
         self._steps_left[game] = 0
 
 
-def blend_heads(head_values: Array, weights: Array) -> Array:
-    values: Array = head_values[:, SCORE]
+def blend_heads(head_values: Array, weights: Array, ignores_score: Array) -> Array:
+    values: Array = np.where(ignores_score[:, None], 0, head_values[:, SCORE])
     if head_values.shape[1] > NOVELTY:
         values = values + weights[:, None] * head_values[:, NOVELTY]
     return values

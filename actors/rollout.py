@@ -6,7 +6,6 @@ import numpy as np
 
 from ..agent.schedules import epsilons
 from ..agent.settings import Settings
-from ..agent.sparsity import RewardTally
 from ..envs.registry import make_games
 from ..replay.builder import SegmentBuilder, Source
 from ..replay.control import Seat
@@ -19,10 +18,15 @@ _GAME_SEEDS, _ACTION_SEEDS = 0, 1
 
 class Rollout:
     def __init__(
-        self, settings: Settings, seat: Seat, steps: int, ids: Iterator[SegmentId]
+        self,
+        settings: Settings,
+        seat: Seat,
+        steps: int,
+        ids: Iterator[SegmentId],
+        is_searching: bool = True,
     ) -> None:
         self._settings = settings
-        self.seat = seat
+        self.seat, self.is_searching = seat, is_searching
         slot, fleet_size = seat
         self._fleet_games = max(settings.games, fleet_size)
         self.numbers = share_of_games(slot, fleet_size, self._fleet_games)
@@ -35,7 +39,6 @@ class Rollout:
         self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])
         self._dashes = Dashes(len(self.numbers), self._games.spaces.num_actions, self._rng)
         self._trails = Trails(len(self.numbers), self._rng)
-        self._tally = RewardTally()
         self._builders = [
             SegmentBuilder(
                 Source(self._games.spaces, ids, slot, number),
@@ -56,7 +59,9 @@ class Rollout:
         else:
             weights = np.array([builder.novelty_weight for builder in self._builders])
             weights *= self._trails.are_cold
-            values = blend_heads(policy.head_values(games.observations), weights)
+            # Score would only lead a searcher back to the trail that it has just left.
+            ignores_score = self._trails.are_fulfilled & (weights > 0) & self.is_searching
+            values = blend_heads(policy.head_values(games.observations), weights, ignores_score)
             epsilon = epsilons(self._settings, steps, self._fleet_games)[self.numbers]
             actions = epsilon_greedy(values, epsilon, self._rng)
             if self._settings.bonus.has_own_head:
@@ -64,7 +69,6 @@ class Rollout:
 
         frames, rewards, terminated, truncated, places = games.step(actions)
         self._trails.note(rewards)
-        self._tally.add(rewards)
         segments = []
         endings = map(Ending.of, terminated.tolist(), truncated.tolist())
         outcomes = zip(actions.tolist(), rewards.tolist(), frames, endings, strict=True)
@@ -87,7 +91,7 @@ class Rollout:
         builder = self._builders[i]
         if self._settings.bonus.has_own_head:
             builder.novelty_weight = novelty_weight(
-                self.numbers[i], self._fleet_games, self._tally.is_sparse
+                self.numbers[i], self._fleet_games, self.is_searching
             )
             self._dashes.stop(i)
             self._trails.begin_episode(i)

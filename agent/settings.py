@@ -168,6 +168,10 @@ class ReplaySettings:
     )
 
 
+# Rewards, of any size or sign, are sparse if at most one comes in so many steps.
+SPARSE_STEPS_PER_REWARD = 200
+
+
 @dataclass(frozen=True)
 class BonusSettings:
     beta: float = setting(

@@ -149,7 +149,7 @@ class Ingest:
             logger.warning("On its way to the learner, %s; it is left out", error)
             self._store.delete([segment_id])
             return None
-        self.search.follow(segment)
+        self.search.follow(segment, steps)
         counts = self._scorer.count(segment)
         bonuses = self._scorer.bonuses(segment, counts)
         serial = self.next_serial + len(self.arrivals)
@@ -167,7 +167,7 @@ class Ingest:
             segment = Segment.decode(record.encoded_segment, self._spaces)
             self._store.refill(segment.id, record.encoded_segment)
             if record.serial >= saved_serial:
-                self.search.follow(segment)
+                self.search.follow(segment, self.steps)
                 self._scorer.bonuses(segment, self._scorer.count(segment))
                 self._advance(record, segment)
                 self._earlier_seconds = record.seconds

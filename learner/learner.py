@@ -73,7 +73,7 @@ class Learner:
     def start(self) -> None:
         self.save()
         if self.dqn.updates:
-            self._publisher.send_weights(self.ingest.steps, self.dqn.weights)
+            self._send_weights()
         write_status(self._folder, self.status().at_rest("killed"))
         self._report(waits=True)
 
@@ -192,7 +192,10 @@ class Learner:
         self._ratio.spend()
         self._samples += self._settings.learner.batch_size
         if self.dqn.updates % self._settings.learner.publish_updates == 0:
-            self._publisher.send_weights(self.ingest.steps, self.dqn.weights)
+            self._send_weights()
+
+    def _send_weights(self) -> None:
+        self._publisher.send_weights(self.ingest.steps, self.ingest.search.is_on, self.dqn.weights)
 
     def _report(self, is_last: bool = False, waits: bool = False) -> None:
         self._publisher.send_status(status := self.status(), waits)

@@ -23,10 +23,12 @@ class Publisher:
         self.clips: deque[Clip] = deque()
         self.actors: list[Heartbeat] = []
 
-    def send_weights(self, steps: int, download: Callable[[], Download]) -> None:
+    def send_weights(
+        self, steps: int, is_searching: bool, download: Callable[[], Download]
+    ) -> None:
         """Does nothing while the last ones are still on their way."""
         if self._weights_thread.is_idle():
-            self._weights_thread.start(self._send_weights, steps, download())
+            self._weights_thread.start(self._send_weights, steps, is_searching, download())
         if self._waits:
             self._weights_thread.wait()
 
@@ -40,8 +42,9 @@ class Publisher:
         self._weights_thread.close()
         self._status_thread.close()
 
-    def _send_weights(self, steps: int, download: Download) -> None:
-        self._weights.publish(Weights.pack(steps, finite_arrays(download), self._halves_weights))
+    def _send_weights(self, steps: int, is_searching: bool, download: Download) -> None:
+        weights = Weights.pack(steps, finite_arrays(download), self._halves_weights)
+        self._weights.publish(weights._replace(is_searching=is_searching))
 
     def _exchange(self, status: Status) -> None:
         self._control.publish_status(status)

@@ -1,32 +1,39 @@
-"""A search is what explorers play while a run's rewards are sparse.
+"""Explorers search while the games that are played for score alone rarely get a reward.
 
-`docs/exploration.md` says how its steps are learned from, and why.
+`docs/exploration.md` says how a search is played and learned from, and why.
 """
 
-from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from ..agent.arrays import Array
-from ..agent.settings import Settings
-from ..agent.sparsity import RewardTally
+from ..agent.settings import SPARSE_STEPS_PER_REWARD, Settings
 from ..replay.segment import Segment
 
 
 class Search:
     def __init__(self, settings: Settings, state: dict[str, Any] | None = None) -> None:
-        self._settings = settings
-        self._tally = RewardTally(**state["tally"]) if state else RewardTally()
-        self._has_succeeded: bool = state["has_succeeded"] if state else False
+        self._settings, state = settings, state or {}
+        self._rewards: int = state.get("rewards", 0)
+        self._steps: int = state.get("steps", 0)
+        self._has_succeeded: bool = state.get("has_succeeded", False)
 
-    def follow(self, segment: Segment) -> None:
-        settings, tally = self._settings, self._tally
-        is_warm = tally.steps >= settings.replay.min_steps
-        was_on = settings.bonus.has_own_head and is_warm and tally.is_sparse
-        tally.add(segment.rewards[segment.carried_steps :])
-        self._has_succeeded |= was_on and not tally.is_sparse
+    @property
+    def is_on(self) -> bool:
+        is_sparse = self._rewards * SPARSE_STEPS_PER_REWARD <= self._steps
+        return self._settings.bonus.has_own_head and is_sparse
+
+    def follow(self, segment: Segment, run_steps: int) -> None:
+        if segment.novelty_weight:
+            return
+        was_on = self.is_on and run_steps >= self._settings.replay.min_steps
+        self._rewards += int(np.count_nonzero(segment.rewards[segment.carried_steps :]))
+        self._steps += segment.new_steps
+        self._has_succeeded |= was_on and not self.is_on
 
     def includes(self, segment: Segment) -> bool:
-        return segment.novelty_weight > 0 and self._tally.is_sparse
+        return self.is_on and segment.novelty_weight > 0
 
     def needs_exact_positions(self, transitions: Array) -> Array:
         """Novelty lies in them, and shifts would blur what a search has learned of them."""
@@ -34,4 +41,8 @@ class Search:
         return needs
 
     def get_state(self) -> dict[str, Any]:
-        return {"tally": asdict(self._tally), "has_succeeded": self._has_succeeded}
+        return {
+            "rewards": self._rewards,
+            "steps": self._steps,
+            "has_succeeded": self._has_succeeded,
+        }

@@ -15,6 +15,8 @@ class Weights(NamedTuple):
     steps: int
     """The run's steps when these were published."""
     safetensors: bytes
+    is_searching: bool = False
+    """Whether rewards are so rare that most games should explore."""
 
     @classmethod
     def pack(cls, steps: int, arrays: Mapping[str, Array], halves: bool = True) -> "Weights":
@@ -35,14 +37,17 @@ class WeightsChannel:
 
     def publish(self, weights: Weights) -> None:
         # Versions are random, not counted, so that a learner's rewound weights are also new.
-        self._redis.hset(self._key, mapping={"version": secrets.token_hex(8), **weights._asdict()})
+        fields = weights._asdict() | {"is_searching": int(weights.is_searching)}
+        self._redis.hset(self._key, mapping={"version": secrets.token_hex(8), **fields})
 
     def pull(self) -> Weights | None:
         """The latest weights, unless there are none or this object has already returned them."""
         if self._redis.hget(self._key, "version") in (None, self._pulled_version):
             return None
-        version, steps, safetensors = self._redis.hmget(self._key, "version", *Weights._fields)
+        version, steps, safetensors, is_searching = self._redis.hmget(
+            self._key, "version", *Weights._fields
+        )
         if version is None:
             raise DataLost("the weights are gone")
         self._pulled_version = version
-        return Weights(int(steps), safetensors)
+        return Weights(int(steps), safetensors, bool(int(is_searching)))

@@ -57,10 +57,10 @@ def test_epsilon_is_the_chance_of_a_random_action():
     np.testing.assert_allclose(np.bincount(actions) / 20_000, [0.1, 0.7, 0.1, 0.1], atol=0.01)
 
 
-def test_only_explorers_heed_novelty():
-    weights = np.array([0, 0.5, 0, 1])
+def test_only_explorers_heed_novelty_and_some_nothing_else():
+    weights, ignores_score = np.array([0, 0.5, 0.5, 1]), np.array([False, False, True, False])
     head_values = np.tile([[1.0, 0], [0, 1.5]], (4, 1, 1))
-    assert blend_heads(head_values, weights).argmax(axis=1).tolist() == [0, 0, 0, 1]
+    assert blend_heads(head_values, weights, ignores_score).argmax(axis=1).tolist() == [0, 0, 1, 1]
 
 
 def test_every_game_has_its_own_seed_also_after_a_restart(monkeypatch):
@@ -149,7 +149,7 @@ def test_weights_are_pulled_once_and_rewound_ones_are_accepted(address):
     learner, actor = WeightsChannel(address), WeightsChannel(address)
     assert actor.pull() is None
     for steps in 200, 100:
-        weights = Weights(steps, safetensors.numpy.save({"w": np.full(2, steps)}))
+        weights = Weights(steps, safetensors.numpy.save({"w": np.full(2, steps)}), steps == 200)
         learner.publish(weights)
         assert actor.pull() == weights
         assert actor.pull() is None

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -26,6 +27,7 @@ from qfleet.learner.counts import CTS, to_symbols
 from qfleet.learner.dqn import DQN
 from qfleet.learner.monte_carlo import MonteCarloTargets
 from qfleet.learner.pictures import heat_map
+from qfleet.learner.search import Search
 from qfleet.replay.control import Seat
 from qfleet.replay.index import ReplayIndex
 from qfleet.replay.segment import Ending
@@ -58,25 +60,23 @@ def test_most_games_explore_where_rewards_are_sparse_and_few_where_they_are_dens
 
 
 @pytest.mark.parametrize(("env", "explorers"), [("catch", 1), ("maze", 7)])
-def test_a_game_takes_its_role_from_the_rewards_that_its_actor_has_seen(env, explorers):
-    rollout = Rollout(small_settings({"env": env, "games": 8}), Seat(0, 1), 0, new_ids())
-    segments = [segment for _ in range(140) for segment in rollout.step(None, 0)]
-    latest = {segment.game: segment.novelty_weight for segment in segments}
-    assert np.count_nonzero(list(latest.values())) == explorers
+def test_the_learner_gives_games_their_roles_also_on_a_resume(tmp_path, address, env, explorers):
+    settings = small_settings({"env": env, "games": 8})
+    folder = Pipeline(settings, tmp_path, address).run_to(1600).stop().folder
+    before = logged_segments(folder)
+    Pipeline(settings, tmp_path, address).run_to(1900).stop()
+    for segments in before, logged_segments(folder)[len(before) :][::-1]:
+        weights = {segment.game: segment.novelty_weight for segment in segments}
+        assert np.count_nonzero(list(weights.values())) == explorers
 
 
-def test_a_short_episode_with_a_few_rewards_does_not_end_a_games_search():
-    rollout = Rollout(small_settings({"env": "maze", "games": 8}), Seat(0, 1), 0, new_ids())
-    step, steps = rollout._games.step, itertools.count()
-
-    def step_with_rewards(actions):
-        frames, rewards, *rest = step(actions)
-        return frames, rewards + (next(steps) in (510, 520)), *rest
-
-    rollout._games.step = step_with_rewards
-    segments = [segment for _ in range(700) for segment in rollout.step(None, 0)]
-    assert {it.episode_score for it in segments if it.ends_episode} == {0, 2}
-    assert {it.game for it in segments if not it.novelty_weight} == {0}
+def test_explorers_rewards_do_not_end_a_search():
+    search, frames = Search(small_settings()), np.zeros((17, 84, 84), np.uint8)
+    [rich] = cut_into_segments(frames, [1] * 16, Ending.TERMINAL, 16, 3, new_ids())
+    search.follow(replace(rich, novelty_weight=1), run_steps=1000)
+    assert search.is_on
+    search.follow(rich, run_steps=1000)
+    assert not search.is_on
 
 
 def test_a_dash_holds_one_random_action_for_a_heavy_tailed_time():
@@ -122,6 +122,17 @@ def test_an_explorer_on_a_warm_trail_plays_for_score_alone(has_gained, actions):
     segments = [it for _ in range(maze.MOST_STEPS) for it in rollout.step(policy, 10**6)]
     played = np.concatenate([it.actions for it in segments if it.game == 1])
     assert set(played) <= actions and np.bincount(played).argmax() == (0 if has_gained else 1)
+
+
+@pytest.mark.parametrize(("is_searching", "action"), [(True, 1), (False, 0)])
+def test_a_searcher_with_the_gains_that_it_wanted_plays_for_novelty_alone(is_searching, action):
+    changes = {"env": "maze", "games": 2, "epsilon.end": 0}
+    rollout = Rollout(small_settings(changes), Seat(0, 1), 0, new_ids(), is_searching)
+    rollout._trails._wanted_gains[:] = rollout._trails._gains[:] = 1
+    policy = SimpleNamespace(head_values=lambda _: np.tile([[9, 0, 0, 0], [0, 1, 0, 0]], (2, 1, 1)))
+    segments = [it for _ in range(maze.MOST_STEPS) for it in rollout.step(policy, 10**6)]
+    played = [np.concatenate([it.actions for it in segments if it.game == n]) for n in range(2)]
+    assert [np.bincount(it).argmax() for it in played] == [0, action]
 
 
 def test_a_dash_ends_with_its_episode():
@@ -177,12 +188,12 @@ def test_explorers_steps_are_no_search_where_rewards_are_dense(tmp_path, address
 
 
 def test_a_resumed_search_knows_of_the_steps_that_have_left_the_replay(tmp_path, address):
-    settings = small_settings({"env": "maze", "replay.capacity": 500})
+    settings = small_settings({"env": "maze", "games": 2, "replay.capacity": 500})
     pipeline = Pipeline(settings, tmp_path, address).run_to(1000).stop()
     for log in pipeline.folder.replay.glob("*.log"):
         log.unlink()
     pipeline = Pipeline(settings, tmp_path, address)
-    push_rewards(pipeline, 4)
+    push_rewards(pipeline, 2)
     newest = pipeline.run_to(1300).stop().learner.ingest.index._transitions["is_search"][:300]
     assert newest.any() and shifts_any(pipeline)
 
