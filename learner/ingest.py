@@ -46,6 +46,7 @@ class Arrival(NamedTuple):
     pseudo_counts: Array
     most_novel: NovelFrame | None
     is_search: bool
+    ends_search: bool
 
 
 class Ingest:
@@ -149,13 +150,12 @@ class Ingest:
             logger.warning("On its way to the learner, %s; it is left out", error)
             self._store.delete([segment_id])
             return None
-        self.search.follow(segment, steps)
         counts = self._scorer.count(segment)
         bonuses = self._scorer.bonuses(segment, counts)
         serial = self.next_serial + len(self.arrivals)
         record = Record(serial, steps + segment.new_steps, self.seconds, bonuses, encoded)
         self.log.append(record)
-        return self._unpack(record, segment, counts)
+        return self._unpack(record, segment, counts, self.search.follow(segment))
 
     def _follow_log(self, saved: Checkpoint | None) -> None:
         """Refill the replay, and catch up on the segments that came after the checkpoint."""
@@ -166,15 +166,16 @@ class Ingest:
         for record in self.log.records():
             segment = Segment.decode(record.encoded_segment, self._spaces)
             self._store.refill(segment.id, record.encoded_segment)
-            if record.serial >= saved_serial:
-                self.search.follow(segment, self.steps)
+            is_saved = record.serial < saved_serial
+            ends_search = not is_saved and self.search.follow(segment)
+            if not is_saved:
                 self._scorer.bonuses(segment, self._scorer.count(segment))
                 self._advance(record, segment)
                 self._earlier_seconds = record.seconds
             self._scorer.remember(segment, record.bonuses)
-            self._add_to_window(self._unpack(record, segment, np.zeros(0)))
+            self._add_to_window(self._unpack(record, segment, np.zeros(0), ends_search))
             self._trim()
-            if record.serial < saved_serial:
+            if is_saved:
                 added_when_saved = self.index.added
         if saved:
             self.index.set_state(saved.groups["replay"], added_when_saved)
@@ -188,7 +189,9 @@ class Ingest:
         if segment.ends_episode:
             self.episodes.add(record, segment)
 
-    def _unpack(self, record: Record, segment: Segment, counts: Array) -> Arrival:
+    def _unpack(
+        self, record: Record, segment: Segment, counts: Array, ends_search: bool
+    ) -> Arrival:
         settings, size = self._settings, len(record.encoded_segment)
         rewards = head_rewards(segment.rewards, record.bonuses, settings)
         is_search = self.search.includes(segment)
@@ -199,7 +202,17 @@ class Ingest:
         transitions["is_search"] = is_search
         frames = segment.frames if self.ring.capacity else None
         most_novel = self._scorer.most_novel(segment, counts)
-        return Arrival(record, segment, rewards, transitions, frames, counts, most_novel, is_search)
+        return Arrival(
+            record,
+            segment,
+            rewards,
+            transitions,
+            frames,
+            counts,
+            most_novel,
+            is_search,
+            ends_search,
+        )
 
     def _add_to_window(self, arrival: Arrival) -> None:
         record, segment, rewards, transitions, frames, *_ = arrival
@@ -207,6 +220,8 @@ class Ingest:
         if frames is not None:
             transitions["frame_number"] += self.ring.append(frames)
         self._evicted += self.index.add(segment.id, len(record.encoded_segment), transitions)
+        if arrival.ends_search:  # Its long returns are of detours, and would hold score down.
+            self.index.retire_search()
         self._monte_carlo.add(segment, rewards[: len(transitions)], arrival.is_search)
 
     def _trim(self) -> None:

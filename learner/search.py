@@ -24,13 +24,16 @@ class Search:
         is_sparse = self._rewards * SPARSE_STEPS_PER_REWARD <= self._steps
         return self._settings.bonus.has_own_head and is_sparse
 
-    def follow(self, segment: Segment, run_steps: int) -> None:
+    def follow(self, segment: Segment) -> bool:
+        """True for the one segment with which a search that has lasted succeeds."""
         if segment.novelty_weight:
-            return
-        was_on = self.is_on and run_steps >= self._settings.replay.min_steps
+            return False
+        has_lasted = self.is_on and self._steps >= self._settings.replay.min_steps
         self._rewards += int(np.count_nonzero(segment.rewards[segment.carried_steps :]))
         self._steps += segment.new_steps
-        self._has_succeeded |= was_on and not self.is_on
+        succeeds = has_lasted and not (self.is_on or self._has_succeeded)
+        self._has_succeeded |= succeeds
+        return succeeds
 
     def includes(self, segment: Segment) -> bool:
         return self.is_on and segment.novelty_weight > 0

@@ -78,8 +78,9 @@ class ReplayIndex:
 
     def update_priorities(self, numbers: Array, td_errors: Array) -> None:
         priorities = (np.abs(td_errors) + _LEAST_ERROR) ** self._settings.priority_exponent
-        still_held = numbers >= self._oldest_number
-        self._priorities.set(numbers[still_held] % self._settings.capacity, priorities[still_held])
+        slots = numbers % self._settings.capacity
+        still_drawn = (numbers >= self._oldest_number) & (self._priorities.get(slots) > 0)
+        self._priorities.set(slots[still_drawn], priorities[still_drawn])
         self._top_priority = max(self._top_priority * _TOP_PRIORITY_DECAY, float(priorities.max()))
 
     def mix_returns(self, numbers: Array, returns: Array, share: float) -> None:
@@ -96,6 +97,11 @@ class ReplayIndex:
         self._transitions["floors"][slots] = floors[still_held]
         self._priorities.set(slots, np.full(len(slots), self._top_priority))
 
+    def retire_search(self) -> None:
+        """Draw none of a search's steps again."""
+        slots = np.flatnonzero(self._transitions["is_search"])
+        self._priorities.set(slots, np.zeros(len(slots)))
+
     def get_state(self) -> dict[str, Array]:
         priorities = self._priorities.get(self._slots(self._oldest_number, len(self)))
         return {
@@ -108,7 +114,8 @@ class ReplayIndex:
         saved = state["priorities"]
         count = max(0, min(len(saved), added_when_saved - self._oldest_number))
         slots = self._slots(added_when_saved - count, count)
-        self._priorities.set(slots, saved[len(saved) - count :])
+        is_retired = self._priorities.get(slots) == 0
+        self._priorities.set(slots, np.where(is_retired, 0, saved[len(saved) - count :]))
         self._top_priority = float(state["top_priority"][0])
 
     def _evict_oldest(self) -> SegmentId:

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -73,9 +74,9 @@ def test_the_learner_gives_games_their_roles_also_on_a_resume(tmp_path, address,
 def test_explorers_rewards_do_not_end_a_search():
     search, frames = Search(small_settings()), np.zeros((17, 84, 84), np.uint8)
     [rich] = cut_into_segments(frames, [1] * 16, Ending.TERMINAL, 16, 3, new_ids())
-    search.follow(replace(rich, novelty_weight=1), run_steps=1000)
+    search.follow(replace(rich, novelty_weight=1))
     assert search.is_on
-    search.follow(rich, run_steps=1000)
+    search.follow(rich)
     assert not search.is_on
 
 
@@ -200,7 +201,9 @@ def test_a_resumed_search_knows_of_the_steps_that_have_left_the_replay(tmp_path,
 
 @pytest.mark.parametrize("beta", [0.05, 0])
 def test_shifts_end_for_good_when_a_search_finds_dense_rewards(tmp_path, address, beta):
-    settings = small_settings({"env": "maze", "bonus.beta": beta, "replay.capacity": 500})
+    settings = small_settings(
+        {"env": "maze", "games": 2, "bonus.beta": beta, "replay.capacity": 500}
+    )
     pipeline = Pipeline(settings, tmp_path, address).run_to(600)
     assert shifts_any(pipeline)
     push_rewards(pipeline, 16)
@@ -208,6 +211,28 @@ def test_shifts_end_for_good_when_a_search_finds_dense_rewards(tmp_path, address
     for log in pipeline.folder.replay.glob("*.log"):  # As if the rewards had been pruned since.
         log.unlink()
     assert shifts_any(Pipeline(settings, tmp_path, address).run_to(1300).stop()) == (not beta)
+
+
+@pytest.mark.parametrize("is_saved", [True, False])
+def test_a_search_that_has_succeeded_is_drawn_no_more(tmp_path, address, is_saved):
+    def drawn_sequences(pipeline):
+        draw = pipeline.learner.ingest.index.draw(4096, np.random.default_rng(0))
+        return set(draw.transitions["sequence"][draw.numbers < 500].tolist())
+
+    settings = small_settings({"env": "maze", "games": 2})
+    pipeline = Pipeline(settings, tmp_path / "run", address).run_to(600)
+    pipeline.learner.save()
+    shutil.copytree(pipeline.folder.checkpoints, tmp_path / "before")
+    before = drawn_sequences(pipeline)
+    push_rewards(pipeline, 16)
+    pipeline.run_to(800).stop()
+    scored = {it.id.sequence for it in logged_segments(pipeline.folder) if it.game == 0}
+    assert drawn_sequences(pipeline) == before & scored != before
+    if not is_saved:
+        shutil.rmtree(pipeline.folder.checkpoints)
+        shutil.copytree(tmp_path / "before", pipeline.folder.checkpoints)
+    resumed = Pipeline(settings, tmp_path / "run", address).run_to(900).stop()
+    assert drawn_sequences(resumed) == before & scored
 
 
 def test_a_step_of_no_relevance_to_novelty_moves_neither_the_network_nor_its_priority():
