@@ -264,7 +264,7 @@ def test_tensorboard_files_stay_under_500_mb_over_200_million_frames(tmp_path):
     charts = Charts(tmp_path, settings, first, Places())
     for steps in range(first, last):
         record = Record(0, steps, 0, np.ones(1), b"")
-        charts.note_arrival(Arrival(record, game, None, None, None, np.ones(1), None))
+        charts.note_arrival(Arrival(record, game, None, None, None, np.ones(1), None, False, False))
         charts.report(Status(steps=steps), is_last=False)
     charts.close()
     stretch_bytes = sum(path.stat().st_size for path in tmp_path.iterdir())
