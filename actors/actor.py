@@ -1,13 +1,18 @@
 """The acting loop: find its seat, pull weights, play, push segments."""
 
 import itertools
+import math
 import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
+from ..agent.errors import Interrupted
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
-from ..replay.connection import Address
+from ..replay.connection import OUTAGES, Address
 from ..replay.control import Control, Seat
 from ..replay.segment import Segment, SegmentId
 from ..replay.store import SegmentStore
@@ -19,11 +24,15 @@ from .rollout import Rollout
 STEPS_PER_TICK = 64
 # What an actor holds is lost if it dies, so a slow game's segment is sent before it is full.
 HOLD_SECONDS = 5.0
-_SECONDS_TO_LOAD_A_GAME = 0.5
+# A tick that has taken this long has a slow simulator, and is given up if it is no longer wanted.
+SLOW_TICK_SECONDS = 1.0
 
 
 class Actor:
-    """A tick may fail at any call to Redis. The next one carries on, with nothing lost."""
+    """A tick may fail at any call to Redis. The next one carries on, with nothing lost.
+
+    With `hold_seconds` infinite, what it plays and sends depends on no clock.
+    """
 
     def __init__(
         self,
@@ -32,61 +41,100 @@ class Actor:
         address: Address,
         name: str,
         hold_seconds: float = HOLD_SECONDS,
+        must_stop: Callable[[], bool] = lambda: False,
     ) -> None:
         self._settings = settings
         self._name = name
         self._hold_seconds = hold_seconds
+        self._must_stop = must_stop
         self._store = SegmentStore(address)
         self._weights = WeightsChannel(address)
         self._control = Control(address)
-        self._pulse = Pulse(self._control, name)
+        self._pulse = Pulse(self._control, name, self._give_up_if_unwanted)
         noise_rng = np.random.default_rng([settings.seed, *name.encode()])
         self._policy = make_acting_policy(settings, spaces, noise_rng)
         self._weights_steps: int | None = None
-        self._is_searching = True
+        self._is_searching, self._reward_unit = True, 1.0
         self._refresh_at_steps_played = 0
         incarnation = secrets.randbits(64)
         self._ids = (SegmentId(incarnation, sequence) for sequence in itertools.count())
         self._rollout: Rollout | None = None
         self._unsent: list[Segment] = []
+        self._tick_started = 0.0
         self.is_done = False
+
+    @property
+    def steps_played(self) -> int:
+        return self._pulse.steps_played
 
     def tick(self) -> bool:
         """Play a few steps. False means that there was nothing to do."""
-        seat = self._control.seat(self._name)
+        self._tick_started, seat = time.monotonic(), self._control.seat(self._name)
         if self._rollout and self._rollout.seat != seat:
-            self._unsent += self._rollout.abandon()
-            self._rollout = None
+            self._end_games()
         if self._rollout:
             self._unsent += self._rollout.cut_overdue(self._hold_seconds)
         self._send()
         if seat is None:
-            self._control.forget(self._name)
+            self._pulse.end()
             self.is_done = True
             return False
-        self._pulse.beat(seat.slot)
+        self._pulse.slot = seat.slot
+        self._pulse.beat()
         steps, limit = self._store.progress()
         if steps >= limit:
             return False
         with self._pulse.busy.working():
             self._refresh_weights()
-            self._play(self._rollout or self._start_games(seat, steps), steps)
+            try:
+                self._play(self._rollout or self._start_games(seat, steps), steps)
+            except Interrupted:
+                self._end_games()
             self._send()
         return True
 
+    def close(self) -> None:
+        self._end_games()
+        with suppress(*OUTAGES):
+            self._send()
+            self._pulse.end()
+
     def _start_games(self, seat: Seat, steps: int) -> Rollout:
-        games = self._settings.games / seat.fleet_size
-        self._pulse.beat(seat.slot, extra_seconds=games * _SECONDS_TO_LOAD_A_GAME)
-        self._rollout = Rollout(self._settings, seat, steps, self._ids, self._is_searching)
+        self._pulse.beat(is_starting=True)
+        self._rollout = Rollout(
+            self._settings,
+            seat,
+            steps,
+            self._ids,
+            self._is_searching,
+            self._pulse.guard,
+            self._hold_seconds,
+        )
         return self._rollout
 
+    def _end_games(self) -> None:
+        rollout, self._rollout = self._rollout, None
+        if rollout:
+            self._unsent += rollout.abandon()
+
     def _play(self, rollout: Rollout, steps: int) -> None:
-        policy, rollout.is_searching = None, self._is_searching
+        policy = None
+        rollout.is_searching, rollout.reward_unit = self._is_searching, self._reward_unit
         if self._weights_steps is not None:
             policy, self._pulse.policy_lag_steps = self._policy, max(0, steps - self._weights_steps)
         for _ in range(0, STEPS_PER_TICK, len(rollout.numbers)):
             self._unsent += rollout.step(policy, steps)
-            self._pulse.steps_played += len(rollout.numbers)
+            self._pulse.steps_played += rollout.last_steps
+            if self._is_slow and self._hold_seconds < math.inf:
+                break
+
+    @property
+    def _is_slow(self) -> bool:
+        return time.monotonic() - self._tick_started > SLOW_TICK_SECONDS
+
+    def _give_up_if_unwanted(self) -> None:
+        if self._is_slow and (self._must_stop() or self._control.seat(self._name) is None):
+            raise Interrupted
 
     def _refresh_weights(self) -> None:
         """By steps played and not by the clock, so more actors alone make no more traffic."""
@@ -94,9 +142,11 @@ class Actor:
             if weights := self._weights.pull():
                 self._policy.load_weights(weights.safetensors)
                 self._weights_steps, self._is_searching = weights.steps, weights.is_searching
+                self._reward_unit = weights.reward_unit
             self._refresh_at_steps_played = self._pulse.steps_played + self._settings.refresh_steps
 
     def _send(self) -> None:
         if self._unsent:
             self._store.push(*self._unsent)
             self._unsent.clear()
+        self._pulse.send_env_errors()

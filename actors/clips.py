@@ -11,6 +11,7 @@ from ..agent.policy import Policy
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
 from ..agent.user_code import blaming
+from ..envs.guard import Guard
 from ..envs.screens import show_game
 from ..replay.connection import Address
 from ..replay.control import Clip, Control
@@ -27,7 +28,10 @@ logger = logging.getLogger(__name__)
 
 
 class ClipRecorder:
-    def __init__(self, settings: Settings, spaces: Spaces, address: Address) -> None:
+    def __init__(
+        self, settings: Settings, spaces: Spaces, address: Address, guard: Guard | None = None
+    ) -> None:
+        self._guard = guard
         self._policy = Policy(settings, spaces)
         self._weights, self._control = WeightsChannel(address), Control(address)
         self._timer = Timer(FIRST_WAIT_SECONDS)
@@ -48,10 +52,11 @@ class ClipRecorder:
         self._timer = Timer(max(_WAIT_GROWTH * wait_seconds, paid_off_seconds))
 
     def _record(self, seed: int, deadline: float) -> bytes:
-        game = show_game(self._policy.settings, seed)
-        pictures = itertools.islice(film(self._policy, game), _MOST_STEPS)
-        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, pictures)
-        write_gif(
-            itertools.chain([next(pictures)], in_time), game.steps_per_second, file := io.BytesIO()
-        )
+        with show_game(self._policy.settings, seed, self._guard) as game:
+            pictures = (
+                it.picture for it in itertools.islice(film(self._policy, game), _MOST_STEPS)
+            )
+            in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, pictures)
+            shown = itertools.chain([next(pictures)], in_time)
+            write_gif(shown, game.steps_per_second, file := io.BytesIO())
         return file.getvalue()

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -20,9 +20,15 @@ _BACKGROUND, _TEXT, _BAR, _CHOSEN, _NOVELTY = "#15181d", "#e6e6e6", "#566173", "
 _FONT = ImageFont.load_default(12)
 
 
+class Shot(NamedTuple):
+    picture: Image.Image
+    is_truncated: bool
+    """The time limit cut the game here."""
+
+
 def film(
     policy: Policy, game: ShownGame, bonus_of: Callable[[Array], float] | None = None
-) -> Iterator[Image.Image]:
+) -> Iterator[Shot]:
     """A picture for each step of a game. `bonus_of` takes the frame that a step led to."""
     rng, score = np.random.default_rng(policy.settings.seed), 0.0
     bonuses = deque[float](maxlen=_BONUS_STEPS_SHOWN)
@@ -40,8 +46,8 @@ def film(
         if bonus_of:
             bonuses.append(bonus_of(outcome.frames))
             _draw_bonuses(draw, left, bonuses)
-        yield picture
-        if outcome.terminated[0] or outcome.truncated[0]:
+        yield Shot(picture, bool(outcome.truncated[0]))
+        if outcome.terminated[0] or outcome.truncated[0] or outcome.is_lost(0):
             return
 
 

@@ -38,7 +38,8 @@ class LeanPolicy:
         for name, epsilon in self._norms:
             _normalize(hidden, epsilon, state[f"{name}.weight"], state[f"{name}.bias"])
         weights, biases = state["output.weight"], state["output.bias"]
-        return _heads(hidden, weights, biases, self._heads, self._is_dueling)
+        q = _heads(hidden, weights, biases, self._heads, self._is_dueling)
+        return state["value_shift"] + state["value_scale"] * q if "value_scale" in state else q
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

@@ -1,11 +1,13 @@
 """One actor's games, played into segments."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from ..agent.schedules import epsilons
 from ..agent.settings import Settings
+from ..envs.guard import Guard
 from ..envs.registry import make_games
 from ..replay.builder import SegmentBuilder, Source
 from ..replay.control import Seat
@@ -24,9 +26,11 @@ class Rollout:
         steps: int,
         ids: Iterator[SegmentId],
         is_searching: bool = True,
+        guard: Guard | None = None,
+        start_seconds: float = math.inf,
     ) -> None:
         self._settings = settings
-        self.seat, self.is_searching = seat, is_searching
+        self.seat, self.is_searching, self.reward_unit = seat, is_searching, 1.0
         slot, fleet_size = seat
         self._fleet_games = max(settings.games, fleet_size)
         self.numbers = share_of_games(slot, fleet_size, self._fleet_games)
@@ -35,7 +39,9 @@ class Rollout:
             np.random.SeedSequence([settings.seed, _GAME_SEEDS, steps, number])
             for number in self.numbers
         ]
-        self._games = make_games(settings, seeds)
+        self._games = make_games(settings, seeds, guard, start_seconds)
+        self.last_steps = 0
+        """How many of the games made the last step."""
         self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])
         self._dashes = Dashes(len(self.numbers), self._games.spaces.num_actions, self._rng)
         self._trails = Trails(len(self.numbers), self._rng)
@@ -61,20 +67,26 @@ class Rollout:
             weights *= self._trails.are_cold
             # Score would only lead a searcher back to the trail that it has just left.
             ignores_score = self._trails.are_fulfilled & (weights > 0) & self.is_searching
-            values = blend_heads(policy.head_values(games.observations), weights, ignores_score)
+            head_values = policy.head_values(games.observations)
+            values = blend_heads(head_values, weights * self.reward_unit, ignores_score)
             epsilon = epsilons(self._settings, steps, self._fleet_games)[self.numbers]
             actions = epsilon_greedy(values, epsilon, self._rng)
             if self._settings.bonus.has_own_head:
                 actions = self._dashes.override(actions, weights)
 
-        frames, rewards, terminated, truncated, places = games.step(actions)
+        frames, rewards, terminated, truncated, places, _ = outcome = games.step(actions)
         self._trails.note(rewards)
-        segments = []
+        segments, self.last_steps = [], 0
         endings = map(Ending.of, terminated.tolist(), truncated.tolist())
         outcomes = zip(actions.tolist(), rewards.tolist(), frames, endings, strict=True)
         for i, (action, reward, frame, ending) in enumerate(outcomes):
             builder, place = self._builders[i], b"" if places is None else places[i].tobytes()
-            if segment := builder.add(action, reward, frame, ending, place):
+            if outcome.is_lost(i):
+                segment, ending = builder.abandon(), Ending.ABANDONED
+            else:
+                segment = builder.add(action, reward, frame, ending, place)
+                self.last_steps += 1
+            if segment:
                 segments.append(segment)
             if ending != Ending.CONTINUES:
                 self._begin_episode(i)
@@ -85,6 +97,8 @@ class Rollout:
         return [segment for segment in segments if segment]
 
     def abandon(self) -> list[Segment]:
+        """Closes the games, and returns the steps that are not yet sent."""
+        self._games.close()
         return [segment for builder in self._builders if (segment := builder.abandon())]
 
     def _begin_episode(self, i: int) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import zlib
 from collections import defaultdict
 from collections.abc import Container
@@ -37,19 +36,28 @@ class Checkpoint:
 def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
     earlier = folder.checkpoints_newest_first()
     number = int(earlier[0].stem) + 1 if earlier else 0
-    _write(folder, folder.checkpoints / f"{number:06d}.safetensors", checkpoint)
+    write_file(folder, folder.checkpoints / f"{number:06d}.safetensors", checkpoint)
     for path in earlier[KEPT - 1 :]:
         path.unlink()
 
 
-def load_checkpoint(folder: RunFolder, groups: Container[str] | None = None) -> Checkpoint | None:
-    """The newest checkpoint that can be read, or None if the run has never saved one."""
+def load_checkpoint(
+    folder: RunFolder, groups: Container[str] | None = None, is_resume: bool = False
+) -> Checkpoint | None:
+    """The newest checkpoint that can be read, or None if the run has never saved one.
+
+    A resume renames the damaged ones, so that none is kept in a good one's place.
+    """
     paths = folder.checkpoints_newest_first()
-    for path in paths:
+    for place, path in enumerate(paths):
         try:
-            return _read(folder, path, groups)
+            checkpoint = read_file(folder, path, groups)
         except Damaged as error:
             logger.warning("%s; trying the one before", error)
+        else:
+            for damaged in paths[:place] if is_resume else ():
+                damaged.replace(damaged.with_suffix(".damaged"))
+            return checkpoint
     if paths:
         raise QfleetError(f"every checkpoint in {folder.checkpoints} is damaged")
     return None
@@ -61,24 +69,11 @@ def saved_spaces(folder: RunFolder) -> Spaces:
     raise QfleetError(f"{folder.path} has no checkpoint yet")
 
 
-def save_best(folder: RunFolder, checkpoint: Checkpoint) -> None:
-    _write(folder, folder.best_policy, checkpoint)
-
-
 def load_best(folder: RunFolder) -> Checkpoint | None:
-    return _read(folder, folder.best_policy, None) if folder.best_policy.exists() else None
+    return read_file(folder, folder.best_policy) if folder.best_policy.exists() else None
 
 
-def best_score(folder: RunFolder) -> float:
-    try:
-        best = load_best(folder)
-    except Damaged as error:
-        logger.warning("%s; the next evaluation replaces it", error)
-        best = None
-    return float(best.description["score"]) if best else -math.inf
-
-
-def _write(folder: RunFolder, path: Path, checkpoint: Checkpoint) -> None:
+def write_file(folder: RunFolder, path: Path, checkpoint: Checkpoint) -> None:
     groups = dict(checkpoint.groups)
     if _PACKED_GROUP in groups:
         packed = zstandard.compress(safetensors.numpy.save(groups[_PACKED_GROUP]), level=1)
@@ -95,11 +90,11 @@ def _write(folder: RunFolder, path: Path, checkpoint: Checkpoint) -> None:
     }
     description = json.dumps(checkpoint.description | header)
     metadata = {"qfleet": description, "crc32": str(zlib.crc32(description.encode()))}
-    folder.checkpoints.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
-def _read(folder: RunFolder, path: Path, wanted: Container[str] | None) -> Checkpoint:
+def read_file(folder: RunFolder, path: Path, wanted: Container[str] | None = None) -> Checkpoint:
     groups: dict[str, dict[str, Array]] = defaultdict(dict)
     try:
         with safetensors.safe_open(path, "numpy") as file:

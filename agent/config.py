@@ -36,6 +36,7 @@ FIXED_FOR_A_RUN = (
     "network.atoms",
     "network.min-value",
     "network.max-value",
+    "network.scale-values",
     "learner.optimizer",
     "replay.segment-steps",
     "bonus.beta",

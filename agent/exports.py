@@ -32,12 +32,14 @@ class Scores(BaseModel):
     mean: float
     scores: list[float]
     epsilon: float
+    truncated: int | None = None
 
 
 class Description(_Versioned):
     env: str
     protocol: Protocol | None
     steps: int
+    is_trained: bool = True
     observations: Observations
     preprocessing: dict[str, Any]
     actions: list[str] = Field(min_length=1, max_length=2**16)

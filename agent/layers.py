@@ -47,9 +47,10 @@ def make_layers(
     norm = nn.LayerNorm(torso.hidden_units) if settings.normalize else nn.Identity()
     layers += [dense(width, torso.hidden_units), norm, nn.ReLU(inplace=True)]
     output = dense(torso.hidden_units, outputs)
-    with torch.no_grad():
-        output.weight *= 0.1
-        output.bias.zero_()
+    if not settings.noisy:  # Smaller weights would be drowned by their noise.
+        with torch.no_grad():
+            output.weight *= 0.1
+            output.bias.zero_()
     return nn.Sequential(*layers), output
 
 

@@ -25,8 +25,10 @@ Inputs: TypeAlias = "Tensor | Windows"
 class QNetwork(nn.Module):
     mean_frame: Tensor
     frame_scale: Tensor
-    support: Tensor
-    """The value of each atom."""
+    atoms: Tensor
+    value_shift: Tensor
+    value_scale: Tensor
+    """For each head, Q = shift + scale * output. Unless values are scaled, they stay 0 and 1."""
     visits: Tensor
     """Beside a table, how often the fleet has taken each action in each state."""
 
@@ -35,6 +37,8 @@ class QNetwork(nn.Module):
         self._settings = network = settings.network
         self._is_mixed = is_mixed and network.is_convolutional
         self._k = settings.bonus.k
+        self.finds_windows = network.is_convolutional
+        """Whether a CPU computes each distinct window once, or leaves all to PyTorch."""
         self.spaces, self.heads = spaces, settings.heads
         self.input_scale = 1 / 32 if network.normalize else 1 / 255
         self.torso, self.output = make_layers(network, spaces, self.heads)
@@ -45,18 +49,25 @@ class QNetwork(nn.Module):
             self.register_buffer("mean_frame", torch.zeros(spaces.frame_shape))
             self.register_buffer("frame_scale", torch.ones(spaces.frame_shape))
         atoms = torch.linspace(network.min_value, network.max_value, network.atoms)
-        self.register_buffer("support", atoms, persistent=False)
+        self.register_buffer("atoms", atoms, persistent=False)
+        self.register_buffer("value_shift", torch.zeros(self.heads, 1), network.scale_values)
+        self.register_buffer("value_scale", torch.ones(self.heads, 1), network.scale_values)
         if network.is_table:
             self.register_buffer("visits", torch.zeros(spaces.size, spaces.num_actions).long())
         if network.is_convolutional:
             self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @property
+    def support(self) -> Tensor:
+        """The value of each atom, as (head, atom)."""
+        return self.value_shift + self.value_scale * self.atoms
 
     def forward(self, inputs: Inputs) -> Tensor:
         """Q-values, as (batch, head, action)."""
         return self.q_values(self.predict(inputs))
 
     def predict(self, inputs: Inputs) -> Tensor:
-        """As (batch, head, action, atom): a Q-value in one atom, or log-probabilities over many."""
+        """As (batch, head, action, atom): an output in one atom, or log-probabilities over many."""
         if isinstance(inputs, Tensor):
             device = inputs.device.type
             with torch.autocast(device, torch.bfloat16, self._is_mixed, cache_enabled=False):
@@ -72,9 +83,12 @@ class QNetwork(nn.Module):
         return outputs if atoms == 1 else outputs.log_softmax(dim=3)
 
     def q_values(self, predictions: Tensor) -> Tensor:
+        """In the units of the rewards."""
         if self._settings.atoms == 1:
-            return predictions.squeeze(3)
-        return (predictions.exp() * self.support).sum(dim=3)
+            q = predictions.squeeze(3)
+        else:
+            q = (predictions.exp() * self.atoms).sum(dim=3)
+        return self.value_shift + self.value_scale * q if self._settings.scale_values else q
 
     def optimistic(self, q: Tensor, inputs: Inputs) -> Tensor:
         """The exploration function of the score, f(u, n) = u + k / n, with n counted from 1."""
@@ -99,7 +113,7 @@ class QNetwork(nn.Module):
         pixels = observations.reshape(len(observations), STACK_FRAMES, FRAME_BYTES)
         offsets = None if shifts is None else shifts[:, 0] * FRAME_SHAPE[1] + shifts[:, 1]
         arguments = pixels, self.mean_frame, self.input_scale, offsets
-        if self._settings.is_convolutional and pixels.is_cpu and not torch.compiler.is_compiling():
+        if self.finds_windows and pixels.is_cpu and not torch.compiler.is_compiling():
             from .windows import find_windows  # Here, so that a GPU's update needs no Numba.
 
             return find_windows(self._settings.torso, *arguments)

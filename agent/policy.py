@@ -30,6 +30,7 @@ class Policy:
         self.network = QNetwork(settings, spaces).eval()
         self.steps = 0
         """How many a loaded policy was trained for."""
+        self.is_trained = True
 
     def act(self, observations: npt.ArrayLike) -> Array:
         """The action with the best expected score, for each observation."""
@@ -75,12 +76,16 @@ def load_policy(
             raise QfleetError(f"{path} is an export, with one policy; only a run has a best one")
         return _exported_policy(export)
     settings = folder.read_settings()
-    checkpoint = load_best(folder) if best else load_checkpoint(folder, groups=["policy"])
-    if checkpoint is None:
-        raise QfleetError(f"{folder.path} has no {'evaluation' if best else 'checkpoint'} yet")
+    checkpoint = load_best(folder) if best else None
+    if best and not (checkpoint or settings.eval.every_steps):
+        raise QfleetError(f"{folder.path} has no evaluation, as its eval.every-steps is 0")
+    # Until a trained policy has been evaluated, the latest is the best that is known.
+    if not (checkpoint := checkpoint or load_checkpoint(folder, groups=["policy"])):
+        raise QfleetError(f"{folder.path} has no checkpoint yet")
     policy = Policy(settings, Spaces.from_description(checkpoint.description))
     policy.network.set_state(checkpoint.groups["policy"])
     policy.steps = checkpoint.description.get("ingest", checkpoint.description)["steps"]
+    policy.is_trained = checkpoint.description.get("updates") != 0
     return policy
 
 
@@ -88,5 +93,5 @@ def _exported_policy(export: Export) -> Policy:
     description, arrays = export.read()
     policy = Policy(to_settings(description.settings), description.spaces)
     policy.network.set_state(arrays)
-    policy.steps = description.steps
+    policy.steps, policy.is_trained = description.steps, description.is_trained
     return policy

@@ -21,6 +21,15 @@ _PLAIN: Preset = {
     "bonus.beta": 0.0,
 }
 
+# Where rewards are not clipped, the Huber loss and priorities that are only partly corrected would
+# each learn something other than the mean return. Any preset gets these there.
+EXPECTED_RETURNS: Preset = {
+    "clip-rewards": False,
+    "network.scale-values": True,
+    "learner.loss": "squared",
+    "replay.importance-exponent": 1.0,
+}
+
 # Short episodes and networks too small to gain from a GPU.
 _SMALL_TASK: Preset = {
     "device": "cpu",
@@ -99,8 +108,9 @@ PRESETS: dict[str, Preset] = {
         "eval.every-steps": 1_000_000,
         "eval.episodes": 10,
     },
-    "pixels": {"clip-rewards": False},
+    "pixels": EXPECTED_RETURNS,
     "mlp": {
+        **EXPECTED_RETURNS,
         **_SMALL_TASK,
         "steps": 300_000,
         "epsilon.end": 0.05,
@@ -143,7 +153,7 @@ PRESETS: dict[str, Preset] = {
         "learner.optimizer-epsilon": 1.5e-7,
         "learner.max-gradient-norm": 40.0,
         "replay.capacity": 2_000_000,
-        "replay.ratio": 0.0,
+        "replay.ratio": 0.8,
         "replay.priority-exponent": 0.6,
         "replay.importance-exponent": 0.4,
         "eval.every-steps": 1_000_000,

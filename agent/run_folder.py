@@ -10,14 +10,6 @@ from .settings import Settings
 from .user_code import check_trusted, names_in
 
 FORMAT_VERSION = 1
-EPISODE_COLUMNS = {
-    "step": int,
-    "seconds": float,
-    "actor": int,
-    "score": float,
-    "length": int,
-    "novelty_weight": float,
-}
 _FORMAT_KEY = "format-version"
 _PARTIAL_SUFFIX = ".partial"
 
@@ -33,6 +25,14 @@ class RunFolder:
     @property
     def episodes(self) -> Path:
         return self.path / "episodes.csv"
+
+    @property
+    def rewound_episodes(self) -> Path:
+        return self.path / "episodes-rewound.csv"
+
+    @property
+    def settings_history(self) -> Path:
+        return self.path / "settings-history.json"
 
     @property
     def status(self) -> Path:
@@ -53,6 +53,10 @@ class RunFolder:
     @property
     def best_policy(self) -> Path:
         return self.checkpoints / "best.safetensors"
+
+    @property
+    def due_policies(self) -> Path:
+        return self.checkpoints / "due"
 
     def checkpoints_newest_first(self) -> list[Path]:
         return sorted(self.checkpoints.glob("[0-9]" * 6 + ".safetensors"), reverse=True)

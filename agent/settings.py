@@ -57,8 +57,11 @@ class NetworkSettings:
     atoms: int = setting(
         1, "Above 1, learn each return's distribution over so many values.", ge=1, le=501
     )
-    min_value: float = setting(-10.0, "The lowest of those values.")
-    max_value: float = setting(10.0, "The highest of those values.")
+    min_value: float = setting(-10.0, "The lowest of those values, unless they are scaled.")
+    max_value: float = setting(10.0, "The highest of those values, unless they are scaled.")
+    scale_values: bool = setting(
+        False, "Scale the outputs to the returns, so that rewards of any size are learned alike."
+    )
     mixed_precision: bool = setting(
         False, "The learner runs the torso in bfloat16, on a GPU that has it."
     )
@@ -95,7 +98,9 @@ class LearnerSettings:
         "or a plain gradient step for each sample.",
     )
     optimizer_epsilon: float | None = setting(
-        None, "Unless given, 0.0025 / batch in Adam and 0.01 / batch^2 in RMSProp.", gt=0
+        None,
+        "Unless given, 0.0025 / batch in Adam, 1e-6 in SOAP and 0.01 / batch^2 in RMSProp.",
+        gt=0,
     )
     loss: Literal["huber", "squared"] = setting(
         "huber", "The loss on a TD error. A distribution's is always the KL divergence."

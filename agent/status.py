@@ -7,6 +7,9 @@ from pydantic import BaseModel, ValidationError
 from .errors import QfleetError
 from .run_folder import FORMAT_VERSION, RunFolder, check_format, write_atomically
 
+# While more than these wait for the evaluator, so do the actors, which keeps a run's end near.
+MOST_DUE_EVALUATIONS = 4
+
 State: TypeAlias = Literal[
     "starting",
     "warming up",
@@ -14,6 +17,7 @@ State: TypeAlias = Literal[
     "waiting",
     "paused",
     "stopping",
+    "evaluating",
     "stopped",
     "finished",
     "failed",
@@ -34,6 +38,9 @@ class Status(BaseModel):
     score: float | None = None
     eval_score: float | None = None
     eval_steps: int | None = None
+    evaluations_due: int = 0
+    env_errors: int = 0
+    """Episodes lost because the environment raised, or gave a number that is not finite."""
     bottleneck: Literal["actors", "learner", "redis", "none"] = "none"
     advice: str = ""
     learner_busy_share: float = 0.0
@@ -47,6 +54,10 @@ class Status(BaseModel):
     replay_steps: int = 0
     replay_bytes: int = 0
     replay_is_at_byte_limit: bool = False
+    gpu_frames_share: float | None = None
+    """How much of the replay has its frames on the GPU, if the learner has one."""
+    tensorboard: str | None = None
+    """A live run's link. It holds a secret, so it is never saved."""
     places: int = 0
     rooms: int = 0
 
@@ -54,7 +65,7 @@ class Status(BaseModel):
         """What stays true once the processes are gone."""
         lasting = {"steps", "updates", "samples", "episodes", "seconds", "score", "eval_score"}
         lasting |= {"eval_steps", "replay_steps", "replay_bytes", "replay_is_at_byte_limit"}
-        lasting |= {"places", "rooms"}
+        lasting |= {"places", "rooms", "env_errors"}
         return Status(state=state, **self.model_dump(include=lasting))
 
 

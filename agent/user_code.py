@@ -83,12 +83,17 @@ def blaming(name: str) -> Iterator[None]:
     except QfleetError:
         raise
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if Path(frame.filename).is_relative_to(Path.cwd())]
-        own = [frame for frame in own if "site-packages" not in Path(frame.filename).parts]
-        place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
-        raise QfleetError(f"{name} failed with {cause}{place}") from error
+        raise QfleetError(f"{name} failed with {describe_error(error)}") from error
+
+
+def describe_error(error: Exception) -> str:
+    if isinstance(error, QfleetError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).is_relative_to(Path.cwd())]
+    own = [frame for frame in own if "site-packages" not in Path(frame.filename).parts]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return " ".join(f"{type(error).__name__}: {error}".split()) + place
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ import argparse
 import time
 
 import torch
-from common import new_learner, new_redis
+from common import new_learner
 
 from qfleet.actors.actor import Actor
 from qfleet.agent.presets import PRESETS
 from qfleet.agent.settings import Settings, changed
+from qfleet.deploy.servers import temporary_redis
 from qfleet.replay.control import Control
 
 # Short updates, so that a pause stands out.
@@ -22,7 +23,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     settings = changed(Settings(env=options.game), PRESETS["fleet"] | CHANGES)
-    with new_redis() as address, new_learner(settings, address) as (learner, folder):
+    with temporary_redis() as address, new_learner(settings, address) as (learner, folder):
         Control(address).seat_actors(["actor"])
         actor = Actor(settings, learner.dqn.spaces, address, "actor")
         while learner.dqn.updates < 3:

@@ -16,13 +16,14 @@ from types import SimpleNamespace
 
 import psutil
 import torch
-from common import new_learner, new_redis, random_play
+from common import new_learner, random_play
 
 from qfleet.actors import actor
 from qfleet.agent.presets import PRESETS
 from qfleet.agent.settings import Settings, changed
 from qfleet.agent.status import Status
 from qfleet.deploy.loops import IDLE_SECONDS, run_until_done
+from qfleet.deploy.servers import temporary_redis
 from qfleet.learner.learner import Learner
 from qfleet.replay.connection import Address
 from qfleet.replay.control import Control, Seat
@@ -75,7 +76,7 @@ def run_for(learner: Learner, seconds: float) -> None:
 def measure(actors: int, offered: float, recording: list[Segment], seconds: float) -> str:
     settings = changed(Settings(env="pong"), PRESETS["fleet"] | LIGHT_UPDATES)
     names = [str(slot) for slot in range(actors)]
-    with new_redis("127.0.0.1") as address, new_learner(settings, address) as (learner, _):
+    with temporary_redis("127.0.0.1") as address, new_learner(settings, address) as (learner, _):
         redis, control = address.connect(), Control(address)
         control.seat_actors(names)
         arguments = settings, address, names, recording, offered / actors

@@ -26,7 +26,7 @@ class Parser(argparse.ArgumentParser):
         words = [re.sub(r"^--[^=]*", lambda flag: flag[0].replace("_", "-"), word) for word in args]
         options, unknown = self.parse_known_args(words)
         flags = [word for word in unknown if word.startswith("--")]
-        if flags and args[0] == "train":
+        if flags and args[0] in ("train", "benchmark"):
             from ..agent.config import unknown_setting
 
             self.error(unknown_setting(flags[0].removeprefix("--").partition("=")[0]))
@@ -73,7 +73,11 @@ def add_trust_flag(parser: Any) -> None:
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
-    return {key: value for key, _ in all_fields() if (value := getattr(options, key)) is not None}
+    """The flags, and under them the file that --config names."""
+    from ..agent.run_folder import with_config_file
+
+    flags = {key: value for key, _ in all_fields() if (value := getattr(options, key)) is not None}
+    return with_config_file(flags, options.config) if options.config else flags
 
 
 def whole_number(least: int, most: int) -> Any:

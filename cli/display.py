@@ -38,12 +38,13 @@ class Progress:
             redirect_stderr=False,
         )
         self._line_timer = Timer(period_seconds=10)
+        self._state = ""
 
     def show(self, status: Status) -> None:
         if console.is_interactive:
             self.live.start()
             self.live.update(status_table(status), refresh=True)
-        elif self._line_timer.is_due():
+        elif self._line_timer.is_due() or (status.state == "evaluating" != self._state):
             console.print(
                 f"{clock(status.seconds)}  {status.state}  {status.steps:,} steps "
                 f"({status.steps_per_second:,.0f}/s)  {status.updates:,} updates  "
@@ -51,7 +52,10 @@ class Progress:
                 f"actors {status.actors_running}/{status.actors_wanted}"
                 + status.replay_is_at_byte_limit
                 * f"  replay {status.replay_steps:,}{_AT_BYTE_LIMIT}"
+                + bool(status.env_errors) * f"  environment errors {status.env_errors:,}"
+                + (status.state == "evaluating") * f"  {status.advice}"
             )
+        self._state = status.state
 
 
 def status_table(status: Status) -> Table:
@@ -66,6 +70,13 @@ def status_table(status: Status) -> Table:
         "replay": f"{status.replay_steps:,} steps, {status.replay_bytes / 1e6:,.1f} MB"
         + status.replay_is_at_byte_limit * _AT_BYTE_LIMIT,
     }
+    if status.gpu_frames_share is not None and status.gpu_frames_share < 1:
+        rows["frames"] = (
+            f"no longer fit on the GPU: it holds {int(100 * status.gpu_frames_share)}%, "
+            "and the rest come more slowly from Redis"
+        )
+    if status.env_errors:
+        rows["errors"] = f"{status.env_errors:,} of the environment, each of which lost an episode"
     if status.places:
         rooms = f"{status.rooms} room{'s' * (status.rooms > 1)}"
         rows["explored"] = f"{status.places:,} places in {rooms}"
@@ -76,15 +87,24 @@ def status_table(status: Status) -> Table:
         if status.bottleneck == "learner" and status.learner_pid is None:
             rows["bottleneck"] = "learner (it is starting, or paused)"
     if status.advice:
-        rows["advice"] = status.advice
+        rows["progress" if status.state == "evaluating" else "advice"] = status.advice
+    if status.tensorboard:
+        rows["TensorBoard"] = status.tensorboard
+    return pairs_table(rows)
+
+
+def pairs_table(rows: dict[str, str]) -> Table:
     table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold")
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
     for row in rows.items():
         table.add_row(*row)
     return table
 
 
 def score_text(score: float) -> str:
+    if 0 < abs(score) < 0.1:
+        return f"{score:.2g}"
     return f"{score:,.{2 if abs(score) < 10 else 1}f}"
 
 

@@ -15,7 +15,10 @@ def build_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="qfleet", description="Train DQN agents with a fleet of actors.")
     parser.add_argument("--version", action=ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in _add_train, _add_manage, _add_play, _add_sweep, _add_report, _add_join, _add_values:
+    for add in (
+        *(_add_train, _add_manage, _add_play, _add_sweep, _add_report),
+        *(_add_benchmark, _add_join, _add_values),
+    ):
         add(commands)
     return parser
 
@@ -34,22 +37,37 @@ def _add_train(commands: Commands) -> None:
     parser = _command(commands, "train", "train.train", "train an agent, or resume a run")
     parser.usage = "qfleet train ENV [--run DIR] [--config FILE.toml] [--SETTING VALUE ...]"
     parser.description = "Flags beat the file, which beats the preset or a resumed run's settings."
-    parser.add_argument(
-        "env",
-        nargs="?",
-        metavar="ENV",
-        help="such as pong, CartPole-v1, grid4x3 or module:function",
-    )
     common = parser.add_argument_group("common flags")
     common.add_argument("--run", type=Path, metavar="DIR", help="the run folder, new or to resume")
-    common.add_argument("--config", type=Path, metavar="FILE.toml", help="settings, by flag name")
-    add_setting_flags(parser, common)
+    _add_settings(parser, common)
     cluster = parser.add_argument_group("other machines (not saved with the run)")
     cluster.add_argument(
         "--listen", metavar="HOST[:PORT]", help="let machines join at this address of this one"
     )
     _add_server_flags(cluster)
     add_trust_flag(parser.add_argument_group("your own code"))
+
+
+def _add_benchmark(commands: Commands) -> None:
+    parser = _command(
+        commands, "benchmark", "benchmark.benchmark", "check this machine, and size a run"
+    )
+    parser.usage = "qfleet benchmark [ENV] [--json] [--config FILE.toml] [--SETTING VALUE ...]"
+    common = parser.add_argument_group("common flags")
+    common.add_argument("--json", action="store_true", help="print JSON")
+    _add_settings(parser, common)
+    add_trust_flag(parser.add_argument_group("your own code"))
+
+
+def _add_settings(parser: argparse.ArgumentParser, common: Any) -> None:
+    parser.add_argument(
+        "env",
+        nargs="?",
+        metavar="ENV",
+        help="such as pong, CartPole-v1, grid4x3 or module:function",
+    )
+    common.add_argument("--config", type=Path, metavar="FILE.toml", help="settings, by flag name")
+    add_setting_flags(parser, common)
 
 
 def _add_server_flags(group: Any) -> None:

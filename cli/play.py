@@ -16,6 +16,7 @@ from ..deploy.imports import importing_for_good
 from .display import console, score_text
 
 if TYPE_CHECKING:
+    from ..actors.match import Match
     from ..agent.policy import Policy
 
 
@@ -23,15 +24,22 @@ def evaluate(options: argparse.Namespace) -> int:
     policy = _load_policy(options, options.env)
     from ..envs.registry import is_atari
 
-    settings, scores = policy.settings, _play(policy, options, is_quiet=options.json)
+    settings, match = policy.settings, _play(policy, options, is_quiet=options.json)
     protocol = settings.protocol if is_atari(settings.env) else None
     if options.json:
-        result = {"env": settings.env, "protocol": protocol, "epsilon": settings.eval.epsilon}
-        print(json.dumps(result | {"mean": fmean(scores), "std": pstdev(scores), "scores": scores}))
+        result: dict[str, object] = {
+            "env": settings.env,
+            "protocol": protocol,
+            "epsilon": settings.eval.epsilon,
+        }
+        result |= {"step": policy.steps, "is_trained": policy.is_trained}
+        result |= {"mean": fmean(match.scores), "std": pstdev(match.scores), "scores": match.scores}
+        print(json.dumps(result | {"truncated": match.truncated}))
     else:
         title = f"{settings.env} ({protocol})" if protocol else settings.env
-        console.print(f"{title}: {_summary(scores)}")
-        console.print("scores:", *(f"{score:.10g}" for score in scores))
+        console.print(f"{title}: {_summary(match)}")
+        console.print("scores:", *(f"{score:.10g}" for score in match.scores))
+        console.print(_origin(policy, match.truncated, len(match.scores)))
     return 0
 
 
@@ -40,8 +48,9 @@ def video(options: argparse.Namespace) -> int:
     from ..experiments.video import record_video
 
     out = options.out or Path(f"{options.run.resolve().name}.mp4")
-    steps = record_video(policy, options.run, out, options.seed, options.steps)
+    steps, is_truncated = record_video(policy, options.run, out, options.seed, options.steps)
     console.print(f"Recorded {steps:,} steps of {policy.settings.env} in {out}")
+    console.print(_origin(policy, int(is_truncated), games=1))
     return 0
 
 
@@ -50,9 +59,10 @@ def export(options: argparse.Namespace) -> int:
     policy = _load_policy(options)
     from ..experiments.export import write_export
 
-    write_export(files, policy, scores := _play(policy, options))
+    write_export(files, policy, match := _play(policy, options))
     console.print(f"Wrote {files.weights} and {files.description}")
-    console.print(f"{policy.settings.env}: {_summary(scores)}")
+    console.print(f"{policy.settings.env}: {_summary(match)}")
+    console.print(_origin(policy, match.truncated, len(match.scores)))
     return 0
 
 
@@ -76,8 +86,8 @@ def _load_policy(options: argparse.Namespace, other_env: str | None = None) -> "
     return policy
 
 
-def _play(policy: "Policy", options: argparse.Namespace, is_quiet: bool = False) -> list[float]:
-    from ..actors.evaluation import Match
+def _play(policy: "Policy", options: argparse.Namespace, is_quiet: bool = False) -> "Match":
+    from ..actors.match import Match
 
     is_watched = console.is_interactive and not is_quiet
     with Progress(console=console, transient=True, disable=not is_watched) as progress:
@@ -86,6 +96,15 @@ def _play(policy: "Policy", options: argparse.Namespace, is_quiet: bool = False)
         return match.play(lambda finished: progress.update(games, completed=finished))
 
 
-def _summary(scores: list[float]) -> str:
+def _origin(policy: "Policy", truncated: int, games: int) -> str:
+    untrained = "" if policy.is_trained else ", which was never trained: its weights are the first"
+    return (
+        f"This is the policy of step {policy.steps:,}{untrained}. "
+        f"The time limit cut {truncated} of {games} game{'s' * (games > 1)}."
+    )
+
+
+def _summary(match: "Match") -> str:
+    scores = match.scores
     mean, deviation = score_text(fmean(scores)), score_text(pstdev(scores))
     return f"mean {mean}, standard deviation {deviation}, over {len(scores)} games"

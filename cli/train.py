@@ -5,12 +5,14 @@ import os
 import shlex
 import time
 
-from ..agent.run_folder import with_config_file
 from ..agent.status import saved_status
 from ..deploy.credentials import secret_file
 from .arguments import given_settings
 from .display import Progress, console, program_name, status_table
 from .values import show_learned
+
+# Showing what was learned takes one more copy of the environment, and no stop should wait long.
+_QUICK_START_SECONDS = 2
 
 
 def train(options: argparse.Namespace) -> int:
@@ -20,10 +22,8 @@ def train(options: argparse.Namespace) -> int:
     from ..deploy.supervisor import Supervisor
     from ..envs.registry import is_atari
 
-    flags = given_settings(options)
-    given = with_config_file(flags, options.config) if options.config else flags
     places = {name: getattr(options, name) for name in ("listen", "redis", "ray")}
-    launch = plan_launch(given, options.run, plan_network(**places))
+    launch = plan_launch(given_settings(options), options.run, plan_network(**places))
     settings, run = launch.settings, shlex.quote(str(launch.folder.path))
     program = program_name()
     trusted = "".join(f" --trust {shlex.quote(name)}" for name in launch.code.names)
@@ -38,6 +38,11 @@ def train(options: argparse.Namespace) -> int:
         )
         if settings.steps <= settings.replay.min_steps:
             console.print("steps is within replay.min-steps, the warm-up: nothing will be learned")
+        if launch.is_exclusive:
+            console.print(
+                f"{settings.env} can exist only once at a time, so each actor plays one copy, "
+                "and the evaluations wait for the run's end"
+            )
         console.print(f"Ctrl-C saves and stops. To resume: {resume}")
         if door := launch.network.listen:
             source = "QFLEET_SECRET" if os.environ.get("QFLEET_SECRET") else secret_file()
@@ -50,7 +55,7 @@ def train(options: argparse.Namespace) -> int:
         progress.live.stop()
     status = saved_status(launch.folder)
     console.print(status_table(status))
-    if status.updates:
+    if status.updates and launch.start_seconds < _QUICK_START_SECONDS:
         show_learned(launch.folder.path, only_if_brief=True)
     if status.state == "finished":
         console.print(f"To train on: {resume} --steps {2 * settings.steps}")

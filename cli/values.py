@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,9 +38,9 @@ def solve(options: argparse.Namespace) -> int:
     settings = settle(given, folder.read_settings() if folder else None)
     if not is_gymnasium(settings.env):
         raise QfleetError(f"value iteration needs discrete states, and {settings.env} has images")
-    env = make_env(settings.env)
-    model = estimated_model(folder, saved_spaces(folder)) if folder else known_model(env)
-    _show_states(value_iteration(model, settings.gamma), layout_of(env), options.json)
+    with closing(make_env(settings.env)) as env:
+        model = estimated_model(folder, saved_spaces(folder)) if folder else known_model(env)
+        _show_states(value_iteration(model, settings.gamma), layout_of(env), options.json)
     return 0
 
 
@@ -53,8 +54,9 @@ def show_learned(run: Path, as_json: bool = False, only_if_brief: bool = False) 
     settings = RunFolder(run).read_settings()
     if not is_gymnasium(settings.env):
         return False
-    adapter = make_adapter(settings)
-    layout, spaces = layout_of(adapter.env), adapter.spaces
+    with closing(make_adapter(settings)) as adapter:
+        layout, spaces = layout_of(adapter.env), adapter.spaces
+        observations = observations_of(adapter, layout) if layout else np.arange(spaces.size)
     has_weights = settings.network.is_linear and spaces.kind != "discrete"
     if not (layout or has_weights or (spaces.kind == "discrete" and not only_if_brief)):
         return False
@@ -67,7 +69,7 @@ def show_learned(run: Path, as_json: bool = False, only_if_brief: bool = False) 
         weights = policy.network.output.state_dict()
         _show_weights({name: tensor.numpy() for name, tensor in weights.items()}, as_json)
         return True
-    q = policy.q_values(observations_of(adapter, layout) if layout else np.arange(spaces.size))
+    q = policy.q_values(observations)
     if settings.network.is_table:
         q[policy.network.visits.sum(dim=1).numpy() == 0] = -np.inf
     _show_states(q, layout, as_json)

@@ -1,7 +1,9 @@
 FROM debian:bookworm-slim
 
+# The image with CUDA names a C compiler and Python's headers here, which Triton needs at run time.
+ARG EXTRA_PACKAGES=""
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates python3-venv redis-server \
+ && apt-get install -y --no-install-recommends ca-certificates python3-venv redis-server $EXTRA_PACKAGES \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --create-home --uid 1000 qfleet \
  && install -d -o qfleet -g qfleet /work /work/runs \

@@ -1,7 +1,7 @@
 """What to change to make a live run faster."""
 
 from ..agent import machine
-from ..agent.status import Status
+from ..agent.status import MOST_DUE_EVALUATIONS, Status
 from .job import Launch
 
 
@@ -12,6 +12,11 @@ def advice(status: Status, launch: Launch) -> str:
         return "`qfleet scale auto` carries on."
     if status.state != "training":
         return ""
+    if status.evaluations_due > MOST_DUE_EVALUATIONS and launch.has_evaluator:
+        return "Training waits for evaluations. Resume with a larger --eval.every-steps."
+    if status.gpu_frames_share is not None and status.gpu_frames_share < 1:
+        fitting_steps = int(status.gpu_frames_share * status.replay_steps)
+        return f"To keep all frames on the GPU, resume with --replay.capacity {fitting_steps}."
     if status.bottleneck == "actors":
         return _for_slow_actors(status, launch)
     return _for_a_slow_learner(status, launch)

@@ -6,7 +6,9 @@ services:
     build:
       context: .
       dockerfile: deploy/Dockerfile
-      args: { TORCH_INDEX: "" }
+      args:
+        EXTRA_PACKAGES: gcc libc6-dev python3-dev
+        TORCH_INDEX: ${QFLEET_TORCH_INDEX:-}
     deploy:
       resources:
         reservations:

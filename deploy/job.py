@@ -48,6 +48,16 @@ class Launch:
     actors: int
     """How many to start with; with `listen`, how many slots this machine offers."""
     room_for_actors: int
+    start_seconds: float
+    """How long the environment took to start."""
+    is_exclusive: bool
+    """Only one copy of the environment can exist at a time."""
+    total_seconds: float | None = None
+    """The training time, over all invocations, at which to stop."""
+
+    @property
+    def has_evaluator(self) -> bool:
+        return self.settings.eval.every_steps > 0 and not self.is_exclusive
 
 
 @dataclass(frozen=True)

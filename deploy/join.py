@@ -8,7 +8,7 @@ from ..agent.errors import QfleetError
 from .door import KNOCK_SECONDS, check_versions, knock
 from .job import Endpoint
 from .locks import private_folder
-from .processes import Child, python_module
+from .processes import Child, end_workers, python_module
 from .ray_cluster import prepare_node
 from .restarts import describe_exit
 from .signals import StopSignals
@@ -75,6 +75,7 @@ class _Member:
     def leave(self, wait_seconds: float = _SECONDS_TO_LEAVE) -> None:
         """A node that has time to say that it is leaving is dropped at once."""
         if self._node:
+            end_workers(self._node.process.pid)
             self._node.ask_to_end(wait_seconds)
             self._node.close()
             self._node = None

@@ -2,25 +2,30 @@
 
 import re
 import time
+from contextlib import closing
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 from ..agent import machine
 from ..agent.checkpoints import load_checkpoint
 from ..agent.config import Values, check_resumable, fixed_values, to_values
+from ..agent.episode_table import read_episodes
 from ..agent.errors import QfleetError
+from ..agent.history import read_history
 from ..agent.presets import default_actors
 from ..agent.run_folder import RunFolder
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
 from ..agent.user_code import UserCode, names_in
-from ..envs.registry import find_spaces
+from ..envs.trial import Trial
 from ..replay.shared_server import check_server
+from .devices import choose_device
 from .job import Launch, Network
-from .recipe import check_fit, choose_device, settle
+from .recipe import check_fit, settle
 from .servers import find_redis_server
 
-# Most games need less; `benchmarks/ingest.py` measures it.
+# Most games need less; `qfleet benchmark` measures it.
 REDIS_BYTES_PER_IMAGE_STEP = 600
 REDIS_BYTES_BESIDE_A_FRAME = 100
 INDEX_BYTES_PER_STEP = 70
@@ -37,10 +42,13 @@ def plan_launch(given: Values, run: Path | None, network: Network) -> Launch:
 
 def plan_from(given: Values, saved: Settings | None, run: Path | None, network: Network) -> Launch:
     """Without saved settings, nothing in the folder is read."""
-    settings = settle(given, saved)
-    if saved:
-        check_resumable(fixed_values(saved), settings)
-    spaces = find_spaces(settings)
+    with closing(Trial()) as trial:
+        settings = settle(given, saved, trial)
+        if saved:
+            check_resumable(fixed_values(saved), settings)
+        spaces, start_seconds, is_exclusive = trial.findings(settings)
+    if is_exclusive:
+        settings = _with_one_copy(settings, given)
     check_fit(settings, spaces)
     if run and saved:
         _check_against_checkpoint(RunFolder(run), saved, settings, spaces)
@@ -68,6 +76,8 @@ def plan_from(given: Values, saved: Settings | None, run: Path | None, network: 
         learner_threads=settings.learner.threads or max(1, min(4, spare_cores)),
         actors=actors,
         room_for_actors=max(1, spare_bytes // ACTOR_BYTES),
+        start_seconds=start_seconds,
+        is_exclusive=is_exclusive,
     )
 
 
@@ -78,6 +88,17 @@ def replay_bytes(settings: Settings, spaces: Spaces) -> int:
         REDIS_BYTES_PER_IMAGE_STEP if spaces.kind == "image" else step_bytes
     )
     return min(in_redis, replay.max_bytes or in_redis) + replay.capacity * INDEX_BYTES_PER_STEP
+
+
+def _with_one_copy(settings: Settings, given: Values) -> Settings:
+    """More actors are allowed, since a copy in each process may well work."""
+    actors = 1 if settings.actors is None else settings.actors
+    if ("games" in given and settings.games > max(1, actors)) or (settings.sync and actors > 1):
+        raise QfleetError(
+            f"a second copy of {settings.env} fails while the first exists, so it needs "
+            f"--games 1{settings.sync * ' and, under --sync, --actors 1'}"
+        )
+    return replace(settings, games=1, actors=actors)
 
 
 def _count_actors(settings: Settings, network: Network, is_given: bool) -> int:
@@ -93,7 +114,14 @@ def _count_actors(settings: Settings, network: Network, is_given: bool) -> int:
 def _check_against_checkpoint(
     folder: RunFolder, saved: Settings, wanted: Settings, spaces: Spaces
 ) -> None:
+    read_history(folder)
+    has_episodes = bool(read_episodes(folder.episodes).lines)
     if not (checkpoint := load_checkpoint(folder, groups=())):
+        if has_episodes or folder.best_policy.exists() or any(folder.replay.glob("*.log")):
+            raise QfleetError(
+                f"{folder.path} has been trained, but its numbered checkpoints are missing from "
+                f"{folder.checkpoints}; put them back, or choose another --run"
+            )
         return
     if spaces != (before := Spaces.from_description(checkpoint.description)):
         raise QfleetError(

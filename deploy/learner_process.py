@@ -1,5 +1,6 @@
 """The learner's process. Its argument is the run's private folder."""
 
+import os
 import signal
 import sys
 import threading
@@ -8,7 +9,7 @@ from pathlib import Path
 from .imports import importing_for_good
 from .live_runs import LiveRun
 from .loops import run_until_done
-from .processes import run_as_child
+from .processes import AGAIN, run_as_child
 
 STOPPED = 128 + signal.SIGTERM
 
@@ -18,19 +19,30 @@ def main(private_folder: str) -> int:
         import torch
 
         from ..learner.recovery import RecoveringLearner
+        from ..learner.steps import CaptureFailed
 
-    job = LiveRun(Path(private_folder)).job
-    launch = job.launch
+    run = LiveRun(Path(private_folder))
+    launch = run.job.launch
     launch.code.install()
     torch.set_num_threads(launch.learner_threads)
     loop = RecoveringLearner(
-        launch.settings, launch.spaces, launch.folder, job.address, launch.device
+        launch.settings,
+        launch.spaces,
+        launch.folder,
+        run.job.address,
+        launch.device,
+        run.may_capture,
     )
     # While it loads, which can take long, it has nothing to save.
     signal.signal(signal.SIGTERM, lambda *_: loop.stop() if loop.learner else sys.exit(STOPPED))
     # TensorBoard's writer raises its thread's error again on ours.
     threading.excepthook = lambda _: None
-    run_until_done(loop)
+    try:
+        run_until_done(loop)
+    except CaptureFailed as error:
+        run.forbid_capture()
+        print(f"The update was not captured, so it runs more slowly: {error.cause}", flush=True)
+        os._exit(AGAIN)
     return 0 if loop.is_finished else STOPPED
 
 

@@ -19,6 +19,9 @@ _JOB = "job.json"
 _CAP = "actor-cap"
 _STOP = "stop"
 _RAY_ADDRESS = "ray-address"
+_TENSORBOARD = "tensorboard-link"
+_EVALUATION = "evaluation"
+_NO_CAPTURE = "no-capture"
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,9 @@ class LiveRun:
     def request_stop(self) -> None:
         (self.private_folder / _STOP).touch()
 
+    def withdraw_stop(self) -> None:
+        (self.private_folder / _STOP).unlink()
+
     @property
     def is_stopping(self) -> bool:
         return (self.private_folder / _STOP).exists()
@@ -61,7 +67,29 @@ class LiveRun:
     def ray_address(self) -> str | None:
         return self._read(_RAY_ADDRESS)
 
+    def announce_tensorboard(self, link: str) -> None:
+        self._write(_TENSORBOARD, link)
+
+    def announce_evaluation(self, progress: str) -> None:
+        self._write(_EVALUATION, progress)
+
+    def forbid_capture(self) -> None:
+        (self.private_folder / _NO_CAPTURE).touch()
+
+    @property
+    def may_capture(self) -> bool:
+        return not (self.private_folder / _NO_CAPTURE).exists()
+
     def status(self) -> Status:
+        if progress := self._read(_EVALUATION):
+            status = saved_status(self.folder).at_rest("evaluating")
+            status.advice = progress
+        else:
+            status = self._training_status()
+        status.tensorboard = self._read(_TENSORBOARD)
+        return status
+
+    def _training_status(self) -> Status:
         saved, wanted = saved_status(self.folder), self.actors_wanted()
         status = saved.at_rest("waiting" if saved.steps else "starting")
         try:

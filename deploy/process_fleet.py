@@ -12,7 +12,7 @@ from ..agent.status import saved_status
 from ..replay.connection import OUTAGES
 from .learner_process import STOPPED
 from .live_runs import LiveRun
-from .processes import KEEP_FREED_MEMORY, Child, python_module
+from .processes import KEEP_FREED_MEMORY, Child, end_workers, python_module
 from .ray_cluster import prepare_node
 from .restarts import Service, describe_exit
 
@@ -45,12 +45,11 @@ class ProcessFleet:
 
     def stop(self) -> None:
         """Actors send what they hold, and then the learner takes it in and saves."""
-        learner, deadline = self._learner.child, time.monotonic() + _SECONDS_FOR_ACTORS_TO_STOP
-        with suppress(*OUTAGES):
-            while self._keeper.child.is_alive and learner.is_alive and time.monotonic() < deadline:
-                if not self._run.control.actors():
-                    break
-                time.sleep(_POLL_SECONDS)
+        learner = self._learner.child
+        slowest_seconds = self._wait_for_workers(_SECONDS_FOR_ACTORS_TO_STOP)
+        self._end_workers()
+        if self._run.job.launch.network.is_cluster:  # On other machines they finish their step.
+            self._wait_for_workers(slowest_seconds)
         self._keeper.close()
         learner.ask_to_end(_SECONDS_FOR_LEARNER_TO_STOP)
         code = self._learner.poll()
@@ -62,9 +61,24 @@ class ProcessFleet:
             )
 
     def close(self) -> None:
+        self._end_workers()
         self._keeper.close()
         self._learner.child.ask_to_end(_SECONDS_FOR_LEARNER_TO_STOP)
         self._learner.close()
+
+    def _end_workers(self) -> None:
+        if self._keeper.child.is_alive:
+            end_workers(self._keeper.child.process.pid)
+
+    def _wait_for_workers(self, most_seconds: float) -> float:
+        """Returns the longest that a step has taken for those that are still there."""
+        deadline = time.monotonic() + most_seconds
+        with suppress(*OUTAGES):
+            while self._keeper.child.is_alive and (beats := self._run.control.heartbeats()):
+                if time.monotonic() > deadline:
+                    return max(beat.longest_call_seconds for beat in beats.values())
+                time.sleep(_POLL_SECONDS)
+        return 0
 
     def _start_learner(self) -> Child:
         folder = self._run.private_folder

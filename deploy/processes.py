@@ -10,11 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+import psutil
+
 from ..agent.errors import QfleetError
 from ..replay.connection import RedisError
 
-# Exit codes: a failure that the user must mend, and an exception.
-REFUSED, RAISED = 3, 4
+# Exit codes: a failure that the user must mend, an exception, and a wish for a new process.
+REFUSED, RAISED, AGAIN = 3, 4, 5
 # Otherwise glibc hands a batch's memory back after each update, and faults it in again.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TOP_PAD_": str(2**27)}
 
@@ -29,6 +31,9 @@ sleep 2
 rm -rf "$1"
 kill -s KILL 0
 """
+# The title that Ray gives a process while it runs `Worker.run`.
+_BUSY_WORKER = "ray::Worker.run"
+_SECONDS_TO_CLOSE_GAMES = 3
 # Parts a child's output from the cause of its failure.
 _LAST_WORDS = b"\x1e"
 
@@ -96,6 +101,20 @@ class Child:
             self.process.wait()
             self._janitor.communicate()
             os.close(self._pipe)
+
+
+def end_workers(ancestor_pid: int, only_pid: int | None = None) -> None:
+    """Has the Ray actors under a process close their games, which a kill would leave open."""
+    workers = []
+    with suppress(psutil.Error):
+        for process in psutil.Process(ancestor_pid).children(recursive=True):
+            with suppress(psutil.Error):
+                if only_pid in (None, process.pid) and _BUSY_WORKER in "".join(
+                    process.cmdline()[:1]
+                ):
+                    process.terminate()
+                    workers.append(process)
+    psutil.wait_procs(workers, _SECONDS_TO_CLOSE_GAMES)
 
 
 def python_module(module: str, *arguments: str) -> list[str]:

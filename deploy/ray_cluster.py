@@ -35,7 +35,6 @@ _ENVIRONMENT = {
     "RAY_ROTATION_BACKUP_COUNT": "1",
     # Hourly. At -1, the head prints them without a pause, which takes a whole core.
     "RAY_event_stats_print_interval_ms": "3600000",
-    "AUTOSCALER_LOG_CLUSTER_STATUS": "0",
 }
 _LONGEST_FOLDER_BYTES = 40
 

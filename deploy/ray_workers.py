@@ -1,6 +1,8 @@
 """Keeps the wanted Ray actors alive, and gives each its seat."""
 
+import os
 import secrets
+import socket
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -12,16 +14,15 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..agent.meters import Timer
-from ..agent.status import Status
+from ..agent.status import Status, saved_status
 from ..replay.control import Control, Heartbeat
 from ..replay.store import SegmentStore
 from .door import own_versions
-from .job import Job
+from .job import Job, Launch
+from .patience import patience_seconds
+from .processes import end_workers
 from .restarts import Strikes
 from .worker import Worker
-
-SECONDS_OF_SILENCE = 25
-_SECONDS_TO_START = 180
 
 
 @dataclass
@@ -33,14 +34,15 @@ class _Running:
     beat: Heartbeat | None = None
     silent_seconds: float = 0.0
 
-    def is_hung(self, beat: Heartbeat | None, seconds: float) -> bool:
+    def is_hung(self, beat: Heartbeat | None, seconds: float, launch: Launch) -> bool:
         self.silent_seconds += seconds
         if beat and beat != self.beat:
             self.beat, self.silent_seconds = beat, 0.0
+        last = self.beat
         # The evaluator has a low priority, so a busy machine can keep it silent for long.
-        if self.beat is None or self.beat.slot is None:
-            return self.silent_seconds > _SECONDS_TO_START
-        return self.silent_seconds > SECONDS_OF_SILENCE + self.beat.extra_seconds
+        may_be_slow = last is None or last.is_starting or last.slot is None
+        longest_seconds = last.longest_call_seconds if last else 0
+        return self.silent_seconds > patience_seconds(launch, may_be_slow, longest_seconds)
 
 
 class RayWorkers:
@@ -63,7 +65,7 @@ class RayWorkers:
         self._drop_hung(steps)
         self._fill_seats(fleet_size)
         # The evaluator has no work before the first update, and starting it would delay that.
-        is_missing = self._launch.settings.eval.every_steps and self._evaluator not in self._running
+        is_missing = self._launch.has_evaluator and self._evaluator not in self._running
         if is_missing and fleet_size and self._control.status(otherwise=Status()).updates:
             self._evaluator = _new_name()
             self._start(self._evaluator, slot=None)
@@ -106,10 +108,14 @@ class RayWorkers:
         for worker in map(by_call.__getitem__, ended):
             try:
                 if traceback := ray.get(worker.call):
-                    self._strikes(worker.role).raised(traceback)
+                    self._strikes(worker.role).raised(traceback, self._episodes(worker))
             except RayError as error:
                 self._strikes(worker.role).died("its process or machine died", steps, str(error))
             self._drop(worker)
+
+    def _episodes(self, worker: _Running) -> int:
+        """An actor's errors are forgiven if games have finished between them."""
+        return 0 if worker.name == self._evaluator else saved_status(self._launch.folder).episodes
 
     def _drop_hung(self, steps: int) -> None:
         beats = self._control.heartbeats()
@@ -117,7 +123,9 @@ class RayWorkers:
         now = time.monotonic()
         seconds, self._last_look = min(now - self._last_look, 1.0), now
         for worker in list(self._running.values()):
-            if worker.is_hung(beats.get(worker.name), seconds):
+            if worker.is_hung(beats.get(worker.name), seconds, self._launch):
+                if worker.beat and worker.beat.host == socket.gethostname():
+                    end_workers(os.getpid(), worker.beat.pid)
                 self._drop(worker)
                 if worker.beat:  # Otherwise it may only have been waiting for a free CPU.
                     cause = f"it has been silent for {worker.silent_seconds:.0f} s"

@@ -7,26 +7,33 @@ from gymnasium.spaces import Discrete
 from ..agent import user_code
 from ..agent.config import Values, to_settings, to_values
 from ..agent.errors import QfleetError
-from ..agent.presets import PRESETS
+from ..agent.presets import EXPECTED_RETURNS, PRESETS
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
 from ..envs.adapter import Env
 from ..envs.encodings import count_states, is_image
 from ..envs.names import resolve
-from ..envs.registry import is_gymnasium, make_env
-from .imports import importing_for_good
+from ..envs.registry import is_atari, is_gymnasium
+from ..envs.trial import Trial
+from .devices import choose_device
 
 _PRESET_OF_TORSO = {"table": "tabular", "linear": "linear", "mlp": "mlp"}
 _MOST_STATES_BY_DEFAULT = 2**16
 
 
-def settle(given: Values, saved: Settings | None) -> Settings:
+def settle(given: Values, saved: Settings | None, trial: Trial | None = None) -> Settings:
     """`given` is what the user wrote, in flags and a file. It beats saved settings and presets."""
+    if trial is None:
+        with closing(Trial()) as trial:
+            return settle(given, saved, trial)
     if "env" not in given and saved is None:
         raise QfleetError("name a game, as in `qfleet train pong`")
     given = _with_own_names(given)
     user_code.trust(user_code.names_in(given))
-    return to_settings((to_values(saved) if saved else _preset_values(given)) | given)
+    if saved:
+        return to_settings(to_values(saved) | given)
+    preset = _preset_values(given, trial)
+    return to_settings(preset | _for_the_rewards(to_settings(preset | given), given) | given)
 
 
 def check_fit(settings: Settings, spaces: Spaces) -> None:
@@ -34,6 +41,8 @@ def check_fit(settings: Settings, spaces: Spaces) -> None:
     for key, value in ("features", settings.features), ("policy", settings.policy):
         if value and not is_gymnasium(settings.env):
             raise QfleetError(f"{key} is for Gymnasium environments, and not for {settings.env}")
+    if network.is_linear and network.scale_values:
+        raise QfleetError(f"network.scale-values needs a hidden layer, which {network.torso} lacks")
     if settings.bonus.model:
         from ..learner.density import try_out
 
@@ -50,24 +59,6 @@ def check_fit(settings: Settings, spaces: Spaces) -> None:
         )
 
 
-def choose_device(wanted: str) -> str:
-    if wanted == "cpu":
-        return wanted
-    devices = count_gpus()
-    if wanted == "auto":
-        return "cuda" if devices else "cpu"
-    if int(wanted.partition(":")[2] or 0) >= devices:
-        raise QfleetError(f"device = {wanted!r}: PyTorch sees {devices} CUDA devices here")
-    return wanted
-
-
-def count_gpus() -> int:
-    with importing_for_good():
-        import torch  # Slow, so not before the quicker checks.
-
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
-
-
 def _with_own_names(given: Values) -> Values:
     code = [key for key in user_code.CODE_SETTINGS if isinstance(given.get(key), str)]
     named = given | {key: user_code.canonical(given[key]) for key in code}
@@ -82,14 +73,18 @@ def _with_own_names(given: Values) -> Values:
     return named | {"env": name} | ({"protocol": implied} if implied else {})
 
 
-def _preset_values(given: Values) -> Values:
+def _preset_values(given: Values, trial: Trial) -> Values:
     keys = ("env", "preset", "device")
     chosen = to_settings({key: given[key] for key in keys if key in given})
     if not is_gymnasium(chosen.env):
-        has_cuda = "preset" not in given and choose_device(chosen.device) != "cpu"
-        preset: str = "fleet" if has_cuda else chosen.preset
+        preset: str = chosen.preset
+        if "preset" not in given and not is_atari(chosen.env):
+            preset = "pixels"
+        elif "preset" not in given and choose_device(chosen.device) != "cpu":
+            preset = "fleet"
         return PRESETS[preset] | {"preset": preset}
-    with closing(make_env(chosen.env)) as env, user_code.blaming(chosen.env):
+    env = trial.first_copy(chosen.env)
+    with user_code.blaming(chosen.env):
         fitting = _fitting_preset(env, given)
     preset = chosen.preset if "preset" in given else fitting
     values = PRESETS[preset] | {"preset": preset}
@@ -97,6 +92,21 @@ def _preset_values(given: Values) -> Values:
         values["gamma"] = env.metadata["gamma"]
     if fitting != "pixels" and values.get("network.torso") not in _PRESET_OF_TORSO:
         values["network.torso"] = "mlp"  # A preset for images, on a task without any.
+    return values
+
+
+def _for_the_rewards(settings: Settings, given: Values) -> Values:
+    """What changes in a preset that was made for Atari's clipped rewards."""
+    network, values = settings.network, {}
+    if not (is_atari(settings.env) and settings.clip_rewards):
+        values = EXPECTED_RETURNS | {"network.scale-values": not network.is_linear}
+        if not settings.replay.priority_exponent:
+            del values["replay.importance-exponent"]
+    if network.atoms > 1 and not network.is_linear:
+        # A support stays as it is only where the user or a paper has chosen it.
+        is_papers = settings.preset == "rainbow" and not values
+        is_users = "network.min-value" in given or "network.max-value" in given
+        values["network.scale-values"] = not (is_papers or is_users)
     return values
 
 

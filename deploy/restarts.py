@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from ..agent.errors import QfleetError
-from .processes import RAISED, REFUSED, Child
+from .processes import AGAIN, RAISED, REFUSED, Child
 
 MOST_ERRORS = 3
 MOST_FRUITLESS_DEATHS = 10
@@ -19,18 +19,19 @@ logger = logging.getLogger(__name__)
 class Strikes:
     """Reports each failure of one thing, and ends the run when they repeat.
 
-    Being killed is normal on a machine that gets pre-empted, so deaths count only while the run
-    gains nothing between them.
+    Being killed is normal on a machine that gets pre-empted, and simulators fail now and then, so
+    failures count only while the run gains nothing between them.
     """
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._errors = self._deaths = self._progress = 0
+        self._errors = self._deaths = self._progress = self._progress_at_error = 0
         self._last_error = self._last_death = -math.inf
 
-    def raised(self, traceback: str) -> None:
-        self._errors = self._errors + 1 if _is_recent(self._last_error) else 1
-        self._last_error = time.monotonic()
+    def raised(self, traceback: str, progress: int) -> None:
+        is_repeat = progress == self._progress_at_error and _is_recent(self._last_error)
+        self._errors = self._errors + 1 if is_repeat else 1
+        self._last_error, self._progress_at_error = time.monotonic(), progress
         if self._errors >= MOST_ERRORS:
             raise QfleetError(f"{self._name} failed {self._errors} times:\n{traceback.strip()}")
         logger.warning("Restarting %s: %s", self._name, traceback.strip().splitlines()[-1])
@@ -82,8 +83,8 @@ class Service:
     def restart(self, code: int) -> None:
         self.child.close()
         if code == RAISED:
-            self._strikes.raised(self.child.last_words)
-        else:
+            self._strikes.raised(self.child.last_words, self._progress())
+        elif code != AGAIN:
             self._strikes.died(describe_exit(code), self._progress(), self._last_output)
         self.child = self._start()
 

@@ -2,17 +2,22 @@
 
 import json
 import logging
+import os
 import re
 import secrets
 import shutil
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from ..agent.errors import QfleetError
 from ..replay.connection import Address
+from .board_process import SECRET_VARIABLE
 from .job import Endpoint
+from .locks import private_folder as new_private_folder
 from .network import DEFAULT_PORT, is_free
 from .processes import Child, python_module
 
@@ -71,12 +76,27 @@ def wait_for_redis(server: Child, address: Address) -> None:
         time.sleep(0.02)
 
 
-class TensorBoard:
-    """Listens on the first free port from 6006. The run goes on without one that cannot start."""
+@contextmanager
+def temporary_redis(ip: str | None = None) -> Iterator[Address]:
+    with new_private_folder() as folder:
+        address = own_redis_address(folder, ip)
+        with closing(start_redis(folder, address)) as server:
+            wait_for_redis(server, address)
+            yield address
 
-    def __init__(self, private_folder: Path, logdir: Path) -> None:
+
+class TensorBoard:
+    """Listens on the first free port from 6006. The run goes on without one that cannot start.
+
+    It answers only under a secret path, so that other users of the machine cannot read it.
+    """
+
+    def __init__(self, private_folder: Path, logdir: Path, on_link: Callable[[str], None]) -> None:
         options = "--host=127.0.0.1", "--load_fast=false", "--window_title=qfleet"
-        self._command = python_module("tensorboard.main", f"--logdir={logdir}", *options)
+        self._command = python_module(
+            f"{__package__}.board_process", f"--logdir={logdir}", *options
+        )
+        self._secret, self._on_link = secrets.token_hex(16), on_link
         self._private_folder = private_folder
         self._has_failed = False
         self._output = self._url = ""
@@ -90,7 +110,8 @@ class TensorBoard:
         if not self._url:
             self._output += output
             if found := re.search(r"http://127\.0\.0\.1:\d+/", self._output):
-                self._url = found[0]
+                self._url = f"{found[0]}{self._secret}/"
+                self._on_link(self._url)
                 logger.info("TensorBoard: %s", self._url)
         if code is None:
             return
@@ -105,5 +126,7 @@ class TensorBoard:
         self._child.close()
 
     def _start(self) -> None:
-        self._child = Child(self._command, self._private_folder)
+        self._child = Child(
+            self._command, self._private_folder, os.environ | {SECRET_VARIABLE: self._secret}
+        )
         self._output = self._url = ""

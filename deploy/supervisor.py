@@ -1,5 +1,6 @@
 """Starts a run's processes, restarts those that die, and stops them in order."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -8,11 +9,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
-from ..agent.errors import QfleetError
+from ..agent.checkpoints import load_checkpoint
+from ..agent.errors import Interrupted, QfleetError
+from ..agent.history import record_settings
 from ..agent.meters import Timer
 from ..agent.run_folder import RunFolder
 from ..agent.status import State, Status, saved_status, write_status
 from ..replay.connection import Address, RedisError
+from ..replay.log import SegmentLog
 from ..replay.shared_server import delete_own_keys
 from .credentials import cluster_secret
 from .door import KNOCK_SECONDS, Invitation, open_door, own_versions
@@ -25,6 +29,8 @@ from .process_fleet import ProcessFleet
 from .restarts import Service
 from .servers import TensorBoard, own_redis_address, start_redis, wait_for_redis
 from .signals import StopSignals
+
+logger = logging.getLogger(__name__)
 
 
 class Fleet(Protocol):
@@ -50,16 +56,24 @@ class Supervisor:
         self._folder.path.mkdir(parents=True, exist_ok=True)
         with lock(self._folder.path) as folder_lock:
             signals = StopSignals()
-            self._folder.write_settings(self._launch.settings)
+            steps = self._stored_steps()
+            changes = record_settings(self._folder, self._launch.settings, steps)
             self._mark("killed")
             on_start()
+            for key, (before, after) in changes.items():
+                logger.info("From step %s, %s is %s; it was %s", f"{steps:,}", key, after, before)
             try:
                 with ExitStack() as stack:
                     run = self._start_servers(stack, secret)
-                    fleet = stack.enter_context(closing(self._fleet(run, folder_lock, secret)))
-                    self._watch(run, fleet, signals, on_status)
-                    run.request_stop()
-                    fleet.stop()
+                    must_stop = partial(self._must_stop, run, signals)
+                    with closing(self._fleet(run, folder_lock, secret, must_stop)) as fleet:
+                        self._watch(run, fleet, must_stop, on_status)
+                        was_asked_to_stop = run.is_stopping
+                        run.request_stop()
+                        fleet.stop()
+                    if not (was_asked_to_stop or signals.received):
+                        run.withdraw_stop()
+                        self._evaluate(run, signals, on_status)
                     if self._is_finished and secret:
                         time.sleep(2 * KNOCK_SECONDS)  # Lets the joined machines hear of it.
             except Exception:
@@ -69,6 +83,12 @@ class Supervisor:
             if saved_status(self._folder).state == "killed":
                 self._mark("stopped")  # The learner was not running, and had nothing to save.
         return signals.exit_code
+
+    def _stored_steps(self) -> int:
+        """Those that the learner will start from."""
+        checkpoint, replay = load_checkpoint(self._folder, groups=()), self._folder.replay
+        saved_steps = checkpoint.description["ingest"]["steps"] if checkpoint else 0
+        return max(saved_steps, SegmentLog(replay).last_steps() if replay.exists() else 0)
 
     def _start_servers(self, stack: ExitStack, secret: str | None) -> LiveRun:
         launch, network = self._launch, self._launch.network
@@ -86,33 +106,54 @@ class Supervisor:
         run = LiveRun(private)
         run.publish(Job(launch, address))
         if launch.settings.tensorboard:
-            board = TensorBoard(private, self._folder.tensorboard)
+            board = TensorBoard(private, self._folder.tensorboard, run.announce_tensorboard)
             self._servers.append(stack.enter_context(closing(board)))
         if network.listen and secret:
             invite = partial(self._invitation, run, own_versions())
             stack.enter_context(open_door(network.listen, secret, invite))
         return run
 
-    def _fleet(self, run: LiveRun, folder_lock: int, secret: str | None) -> Fleet:
+    def _fleet(
+        self, run: LiveRun, folder_lock: int, secret: str | None, must_stop: Callable[[], bool]
+    ) -> Fleet:
         if self._launch.settings.sync:
             with importing_for_good():
                 from .sync_fleet import SyncFleet
 
-            return SyncFleet(run)
+            return SyncFleet(run, must_stop)
         return ProcessFleet(run, folder_lock, secret)
 
     def _watch(
-        self, run: LiveRun, fleet: Fleet, signals: StopSignals, on_status: Callable[[Status], None]
+        self,
+        run: LiveRun,
+        fleet: Fleet,
+        must_stop: Callable[[], bool],
+        on_status: Callable[[Status], None],
     ) -> None:
         timer = Timer(period_seconds=0.5)
-        while not (signals.received or run.is_stopping or time.monotonic() > self._deadline):
+        while not must_stop():
             if not fleet.advance():
                 self._is_finished = True
                 return
-            if timer.is_due() and not signals.received:
+            if timer.is_due() and not must_stop():
                 for server in self._servers:
                     server.keep_alive()
-                on_status(run.status())
+                on_status(status := run.status())
+                if status.seconds >= (self._launch.total_seconds or math.inf):
+                    return
+
+    def _must_stop(self, run: LiveRun, signals: StopSignals) -> bool:
+        return bool(signals.received) or run.is_stopping or time.monotonic() > self._deadline
+
+    def _evaluate(
+        self, run: LiveRun, signals: StopSignals, on_status: Callable[[Status], None]
+    ) -> None:
+        if self._launch.settings.eval.every_steps:
+            with importing_for_good():
+                from .last_evaluations import LastEvaluations
+
+            with suppress(Interrupted):
+                LastEvaluations(run, signals, on_status).play()
 
     def _invitation(self, run: LiveRun, versions: dict[str, str]) -> Invitation:
         return Invitation(

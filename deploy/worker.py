@@ -1,9 +1,12 @@
 """The Ray actor: a process, on any machine, that runs one acting or evaluation loop."""
 
 import os
+import signal
 import socket
+import sys
 import time
 import traceback
+from contextlib import closing
 
 from pydantic import TypeAdapter
 
@@ -21,6 +24,8 @@ class Worker:
         """Returns the traceback, if it fails. Ray would pickle the exception and rewrite it."""
         try:
             self._run(versions, job_json, name, evaluates)
+        except QfleetError as error:
+            return str(error)
         except Exception:
             return traceback.format_exc()
         return ""
@@ -44,4 +49,7 @@ class Worker:
         if evaluates:
             os.nice(5)
         loop_class = Evaluator if evaluates else Actor
-        run_until_done(loop_class(job.launch.settings, job.launch.spaces, job.address, name))
+        # This ends even a simulator's call that hangs, and the games are then closed.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        with closing(loop_class(job.launch.settings, job.launch.spaces, job.address, name)) as loop:
+            run_until_done(loop)

@@ -1,5 +1,6 @@
 """Any Gymnasium environment, as one that speaks in a policy's observations and actions."""
 
+import logging
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -11,11 +12,16 @@ from ..agent.arrays import Array
 from ..agent.errors import QfleetError
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
-from ..agent.user_code import load_function
+from ..agent.user_code import describe_error, load_function
 from .encodings import action_list, encoding_of, feature_encoding
 from .models import known_model, value_iteration
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
+
+# Rewards are stored in single precision, and many of them add up to a value.
+LARGEST_REWARD = 1e30
+
+logger = logging.getLogger(__name__)
 
 
 class Adapter:
@@ -57,9 +63,15 @@ class Adapter:
         policy = self._fixed_policy
         chosen = policy(self._own_observation) if policy else self._actions[action]
         observation, reward, terminated, truncated, info = self.env.step(chosen)
-        if not math.isfinite(reward):
+        if not math.fabs(reward) <= LARGEST_REWARD:
             raise QfleetError(f"the environment gave a reward of {reward}")
         return self._see(observation), float(reward), bool(terminated), bool(truncated), info
+
+    def close(self) -> None:
+        try:
+            self.env.close()
+        except Exception as error:  # One that has just failed may well fail again.
+            logger.warning("An environment did not close: %s", describe_error(error))
 
     def _see(self, observation: Any) -> Array:
         self._own_observation = observation

@@ -7,7 +7,7 @@ from ale_py.vector_env import AtariVectorEnv
 from ..agent.arrays import Array
 from ..agent.settings import Protocol
 from ..agent.spaces import Spaces
-from .games import Outcome
+from .games import Games, Outcome
 
 FRAMES_PER_STEP = 4
 MAX_FRAMES_PER_GAME = 108_000
@@ -15,7 +15,7 @@ STICKINESS = {"sticky": 0.25, "classic": 0.0}
 MOST_NOOPS = {"sticky": 0, "classic": 30}
 
 
-class AtariGames:
+class AtariGames(Games):
     def __init__(
         self, rom: str, protocol: Protocol, seeds: Array, max_frames: int = MAX_FRAMES_PER_GAME
     ) -> None:

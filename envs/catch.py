@@ -8,13 +8,13 @@ import numpy as np
 
 from ..agent.arrays import FRAME_SHAPE, OBSERVATION_SHAPE, Array
 from ..agent.spaces import Spaces
-from .games import Outcome
+from .games import Games, Outcome
 
 CELLS = 7
 CELL_PIXELS = FRAME_SHAPE[0] // CELLS
 
 
-class CatchGames:
+class CatchGames(Games):
     spaces = Spaces(num_actions=3)
 
     def __init__(self, seeds: Array) -> None:

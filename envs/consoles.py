@@ -9,7 +9,7 @@ from ..agent.arrays import FRAME_SHAPE, OBSERVATION_SHAPE, Array
 from ..agent.settings import Protocol
 from ..agent.spaces import Spaces
 from .atari import FRAMES_PER_STEP, MAX_FRAMES_PER_GAME, MOST_NOOPS, STICKINESS
-from .games import Outcome
+from .games import Games, Outcome
 
 
 class PlaceBytes(NamedTuple):
@@ -22,7 +22,7 @@ class PlaceBytes(NamedTuple):
 PLACE_BYTES = {"montezuma_revenge": PlaceBytes(room=3, x=42, y=43)}
 
 
-class ConsoleGames:
+class ConsoleGames(Games):
     """Gives the frames that `AtariGames` gives."""
 
     def __init__(

@@ -15,6 +15,11 @@ class Outcome(NamedTuple):
     truncated: Array
     places: Array | None = None
     """For display only: the bytes (room, x, y) of each player, with y running downwards."""
+    lost: Array | None = None
+    """The games whose simulator has failed or has yet to start. They made no step."""
+
+    def is_lost(self, game: int) -> bool:
+        return self.lost is not None and bool(self.lost[game])
 
 
 class Games(Protocol):
@@ -23,3 +28,7 @@ class Games(Protocol):
     """A stack of images has zeros before its game's first. Ended games have restarted."""
 
     def step(self, actions: Array) -> Outcome: ...
+
+    def close(self) -> None:
+        """Only games that hold more than memory have anything to do."""
+        return

@@ -1,27 +1,115 @@
-"""Many copies of a Gymnasium environment, stepped together."""
+"""Many copies of a Gymnasium environment, stepped together. One that fails is made anew."""
 
-import weakref
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..agent.arrays import Array
 from .adapter import Adapter
-from .games import Outcome
+from .games import Games, Outcome
+from .guard import Guard
+
+# An episode that gets this far shows that the simulator works, even if it never ends.
+_STEPS_OF_PROGRESS = 10
 
 
-class GymnasiumGames:
-    def __init__(self, envs: list[Adapter], seeds: Array) -> None:
-        self._envs = envs
-        self.spaces = envs[0].spaces
-        for adapter in envs:
-            weakref.finalize(self, adapter.env.close)
-        starts = [env.reset(int(seed))[0] for env, seed in zip(envs, seeds, strict=True)]
-        self.observations: Array = np.stack(starts)
+@dataclass
+class _Copy:
+    seeds: np.random.Generator
+    """For each time that it is made anew."""
+    seed: int
+    adapter: Adapter | None = None
+    episode_steps: int = 0
+
+
+class GymnasiumGames(Games):
+    """After `start_seconds` the ready copies play, and starting the rest gets half of the time."""
+
+    def __init__(
+        self,
+        make: Callable[[], Adapter],
+        seeds: Array,
+        guard: Guard,
+        start_seconds: float = math.inf,
+    ) -> None:
+        self._make, self._guard = make, guard
+        self._copies = [_Copy(np.random.default_rng(seed), seed) for seed in seeds.tolist()]
+        self._may_start_at = time.monotonic() - start_seconds
+        try:
+            first = self._start(self._copies[0])
+            self.spaces = self.adapter.spaces
+            self.observations: Array = np.stack([first] * len(seeds))
+            self._start_missing()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def adapter(self) -> Adapter:
+        """That of the first copy that is running."""
+        return next(copy.adapter for copy in self._copies if copy.adapter)
 
     def step(self, actions: Array) -> Outcome:
-        steps = [env.step(action)[:4] for env, action in zip(self._envs, actions, strict=True)]
-        self.observations, rewards, terminated, truncated = map(np.array, zip(*steps, strict=True))
-        frames = self.observations.reshape(len(steps), -1, *self.spaces.frame_shape)[:, -1].copy()
-        for game in np.flatnonzero(terminated | truncated):
-            self.observations[game] = self._envs[game].reset()[0]
-        return Outcome(frames, rewards, terminated, truncated & ~terminated)
+        games = len(self._copies)
+        rewards, (terminated, truncated, lost) = np.zeros(games), np.zeros((3, games), bool)
+        observations = self.observations.copy()
+        for i, (copy, action) in enumerate(zip(self._copies, actions.tolist(), strict=True)):
+            if copy.adapter and (step := self._guard.call("step", copy.adapter.step, action)):
+                observations[i], rewards[i], terminated[i], truncated[i], _ = step
+                copy.episode_steps += 1
+                if terminated[i] or truncated[i] or copy.episode_steps == _STEPS_OF_PROGRESS:
+                    self._guard.note_progress()
+            else:
+                lost[i] = True
+                self._discard(copy)
+        frames = observations.reshape(games, -1, *self.spaces.frame_shape)[:, -1].copy()
+        self.observations = observations
+        for game in np.flatnonzero(terminated | truncated).tolist():
+            if (observation := self._reset(self._copies[game])) is not None:
+                observations[game] = observation
+        self._start_missing()
+        return Outcome(frames, rewards, terminated, truncated & ~terminated, lost=lost)
+
+    def restart(self, game: int, seed: int) -> None:
+        """Begins the episode that a new copy with this seed would."""
+        copy = self._copies[game]
+        copy.seeds, copy.seed = np.random.default_rng(seed), seed
+        observation = self._reset(copy, seed)
+        self.observations[game] = self._start(copy) if observation is None else observation
+
+    def close(self) -> None:
+        for copy in self._copies:
+            self._discard(copy)
+
+    def _start_missing(self) -> None:
+        for game, copy in enumerate(self._copies):
+            if copy.adapter is None and (
+                time.monotonic() >= self._may_start_at or not any(it.adapter for it in self._copies)
+            ):
+                self.observations[game] = self._start(copy)
+
+    def _start(self, copy: _Copy) -> Array:
+        started, observation = time.monotonic(), None
+        while observation is None:
+            copy.adapter = self._guard.call("make", self._make)
+            observation = self._reset(copy, copy.seed, is_first=True)
+            copy.seed = int(copy.seeds.integers(2**31))
+        self._may_start_at += 2 * (time.monotonic() - started)
+        return observation
+
+    def _reset(self, copy: _Copy, seed: int | None = None, is_first: bool = False) -> Array | None:
+        copy.episode_steps, adapter = 0, copy.adapter
+        if adapter and (
+            start := self._guard.call("make" if is_first else "reset", adapter.reset, seed)
+        ):
+            return start[0]
+        self._discard(copy)
+        return None
+
+    def _discard(self, copy: _Copy) -> None:
+        adapter, copy.adapter = copy.adapter, None
+        if adapter:
+            adapter.close()

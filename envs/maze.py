@@ -7,7 +7,7 @@ import numpy as np
 
 from ..agent.arrays import FRAME_SHAPE, OBSERVATION_SHAPE, Array
 from ..agent.spaces import Spaces
-from .games import Outcome
+from .games import Games, Outcome
 
 PLAN = """
 #####################
@@ -49,7 +49,7 @@ def moved(cells: Array, actions: Array | int) -> Array:
     return np.where((CELLS[*ahead.T] == "#")[:, None], cells, ahead)
 
 
-class MazeGames:
+class MazeGames(Games):
     spaces = Spaces(num_actions=len(MOVES))
 
     def __init__(self, games: int, most_steps: int = MOST_STEPS) -> None:

@@ -1,7 +1,10 @@
 """From settings to running games."""
 
+import math
 from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
+from typing import TypeVar
 
 import gymnasium
 import numpy as np
@@ -17,10 +20,13 @@ from .catch import CatchGames
 from .consoles import PLACE_BYTES, ConsoleGames
 from .games import Games
 from .grid import grid4x3
+from .guard import Guard
 from .gymnasium_games import GymnasiumGames
 from .maze import MOST_STEPS, MazeGames
 from .names import atari_games, resolve
 from .pacman import LARGE_MAZE, SMALL_MAZE, pacman
+
+Result = TypeVar("Result")
 
 _MOST_EPISODE_STEPS = MAX_FRAMES_PER_GAME // FRAMES_PER_STEP
 _OUR_ENVS: dict[str, Callable[[], Env]] = {
@@ -38,10 +44,19 @@ def is_gymnasium(spelling: str) -> bool:
     return resolve(spelling)[0] not in [*atari_games(), "catch", "maze"]
 
 
-def make_games(settings: Settings, seeds: list[np.random.SeedSequence]) -> Games:
-    """One game for each seed."""
+def seed_number(seed: np.random.SeedSequence) -> int:
+    return int(seed.generate_state(1)[0] >> 1)
+
+
+def make_games(
+    settings: Settings,
+    seeds: list[np.random.SeedSequence],
+    guard: Guard | None = None,
+    start_seconds: float = math.inf,
+) -> Games:
+    """One game for each seed. The caller closes them."""
     name, _ = resolve(settings.env)
-    numbers = np.array([seed.generate_state(1)[0] >> 1 for seed in seeds], np.int32)
+    numbers = np.array(list(map(seed_number, seeds)), np.int32)
     if name == "catch":
         return CatchGames(numbers)
     if name == "maze":
@@ -49,7 +64,7 @@ def make_games(settings: Settings, seeds: list[np.random.SeedSequence]) -> Games
     if name in atari_games():
         make = ConsoleGames if name in PLACE_BYTES else AtariGames
         return make(name, settings.protocol, numbers, most_frames(settings))
-    return GymnasiumGames([make_adapter(settings) for _ in seeds], numbers)
+    return GymnasiumGames(partial(make_adapter, settings), numbers, guard or Guard(), start_seconds)
 
 
 def most_frames(settings: Settings) -> int:
@@ -59,7 +74,11 @@ def most_frames(settings: Settings) -> int:
 
 def make_adapter(settings: Settings) -> Adapter:
     env = make_env(resolve(settings.env)[0], settings.episode_steps)
-    return Adapter(env, settings)
+    try:
+        return Adapter(env, settings)
+    except BaseException:
+        env.close()
+        raise
 
 
 def make_env(name: str, episode_steps: int | None = None) -> Env:
@@ -77,10 +96,23 @@ def make_env(name: str, episode_steps: int | None = None) -> Env:
 
 def find_spaces(settings: Settings) -> Spaces:
     """Plays a step too, so that a broken environment fails here, once, and not in every actor."""
-    with blaming(settings.env):
-        games = make_games(settings, [np.random.SeedSequence(0)])
-        games.step(np.zeros(1, int))
-    return games.spaces
+    if not is_gymnasium(settings.env):
+        return make_games(settings, [np.random.SeedSequence(0)]).spaces
+    return twice_if_needed(partial(_play_a_step, settings))
+
+
+def twice_if_needed(attempt: Callable[[], Result]) -> Result:
+    """A simulator that fails now and then is not broken."""
+    with suppress(QfleetError):
+        return attempt()
+    return attempt()
+
+
+def _play_a_step(settings: Settings) -> Spaces:
+    with blaming(settings.env), closing(make_adapter(settings)) as adapter:
+        adapter.reset(seed=0)
+        adapter.step(0)
+    return adapter.spaces
 
 
 def _made(name: str) -> object:

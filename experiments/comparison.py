@@ -10,6 +10,7 @@ import numpy as np
 
 from ..agent.arrays import Array
 from ..agent.errors import QfleetError
+from ..agent.history import Change
 from ..agent.settings import Protocol
 from ..envs.names import atari_games
 from .published import Curve, human_normalised
@@ -105,11 +106,12 @@ def score_table(games: list[Game], variant: str) -> Array:
 
 def compare(runs: list[Run]) -> tuple[list[Comparison], list[str]]:
     """Also returns a note for each run that cannot be read or has nothing to show."""
-    by_protocol: dict[str, list[tuple[Run, int, Array]]] = defaultdict(list)
+    by_protocol: dict[str, list[tuple[Run, int, Array, list[Change]]]] = defaultdict(list)
     notes = []
     for run in runs:
         try:
             settings, steps, episodes = run.settings, run.status().steps, run.episodes()
+            history = run.settings_history()
         except QfleetError as error:
             notes.append(f"{run.path} is left out: {error}.")
             continue
@@ -117,15 +119,17 @@ def compare(runs: list[Run]) -> tuple[list[Comparison], list[str]]:
             notes.append(f"{run.path} is left out: it has finished no game.")
             continue
         protocol = settings.protocol if settings.env in atari_games() else NO_PROTOCOL
-        by_protocol[protocol].append((run, max(steps, int(episodes["step"][-1])), episodes))
+        steps = max(steps, int(episodes["step"][-1]))
+        history = [change for change in history if change.step < steps]
+        by_protocol[protocol].append((run, steps, episodes, history))
     protocols = [it for it in (*get_args(Protocol), NO_PROTOCOL) if it in by_protocol]
     return [_comparison(it, by_protocol[it]) for it in protocols], notes
 
 
-def _comparison(protocol: str, runs: list[tuple[Run, int, Array]]) -> Comparison:
-    comparison, names = Comparison(protocol), variant_names([run.settings for run, *_ in runs])
+def _comparison(protocol: str, runs: list[tuple[Run, int, Array, list[Change]]]) -> Comparison:
+    comparison, names = Comparison(protocol), variant_names([history for *_, history in runs])
     by_env: dict[str, list[Result]] = defaultdict(list)
-    for name, (run, steps, episodes) in zip(names, runs, strict=True):
+    for name, (run, steps, episodes, _) in zip(names, runs, strict=True):
         by_env[run.settings.env].append(Result(run, name, steps, episodes))
     for env, results in sorted(by_env.items()):
         game = Game(env, {})

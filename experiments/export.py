@@ -3,6 +3,7 @@
 from statistics import fmean
 from typing import Any
 
+from ..actors.match import Match
 from ..agent.arrays import FRAME_SHAPE, STACK_FRAMES
 from ..agent.config import to_values
 from ..agent.exports import Description, Export, Observations, Scores
@@ -13,12 +14,15 @@ from ..envs.registry import is_atari, most_frames
 from ..envs.screens import show_game
 
 
-def write_export(export: Export, policy: Policy, scores: list[float]) -> None:
-    settings, spaces = policy.settings, policy.spaces
+def write_export(export: Export, policy: Policy, match: Match) -> None:
+    settings, spaces, scores = policy.settings, policy.spaces, match.scores
+    with show_game(settings, seed=0) as game:
+        action_names = game.action_names
     description = Description(
         env=settings.env,
         protocol=settings.protocol if is_atari(settings.env) else None,
         steps=policy.steps,
+        is_trained=policy.is_trained,
         observations=Observations(
             kind=spaces.kind,
             size=spaces.size,
@@ -26,8 +30,13 @@ def write_export(export: Export, policy: Policy, scores: list[float]) -> None:
             dtype=spaces.frame_dtype.name,
         ),
         preprocessing=_preprocessing(settings, spaces.kind),
-        actions=show_game(settings, seed=0).action_names,
-        scores=Scores(mean=fmean(scores), scores=scores, epsilon=settings.eval.epsilon),
+        actions=action_names,
+        scores=Scores(
+            mean=fmean(scores),
+            scores=scores,
+            epsilon=settings.eval.epsilon,
+            truncated=match.truncated,
+        ),
         settings=to_values(settings),
     )
     export.write(description, policy.network.get_state())

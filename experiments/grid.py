@@ -23,10 +23,13 @@ _LONGEST_NAME = 200
 @dataclass(frozen=True)
 class Cell:
     launch: Launch
-    seconds: float
-    """The training time that it gets in all."""
     obstacle: str = ""
     """Why its folder cannot be resumed."""
+
+    @property
+    def seconds(self) -> float:
+        """The training time that it gets in all."""
+        return self.launch.total_seconds or math.inf
 
     @property
     def name(self) -> str:
@@ -63,7 +66,7 @@ def _plan_cell(wanted: Settings, path: Path, network: Network) -> Cell:
         launch, obstacle = plan_from(values, None, path, network), str(error)
     if wanted.sync:  # Side by side, such runs get more done on a core each.
         launch = replace(launch, learner_threads=wanted.learner.threads or 1)
-    return Cell(launch, 60 * (wanted.minutes or math.inf), obstacle)
+    return Cell(replace(launch, total_seconds=wanted.minutes and 60 * wanted.minutes), obstacle)
 
 
 def _axes(written: Values, file: Path) -> dict[str, list[object]]:

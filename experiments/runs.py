@@ -5,16 +5,14 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from ..agent.arrays import Array
-from ..agent.errors import Damaged, QfleetError
-from ..agent.run_folder import EPISODE_COLUMNS, RunFolder
+from ..agent.episode_table import read_episodes
+from ..agent.errors import QfleetError
+from ..agent.history import Change, read_history
+from ..agent.run_folder import RunFolder
 from ..agent.settings import Settings
 from ..agent.status import Status, saved_status
 from ..deploy.live_runs import find_live_run
-
-_COLUMNS = np.dtype(list(EPISODE_COLUMNS.items()))
 
 
 class Run:
@@ -29,33 +27,25 @@ class Run:
     def settings(self) -> Settings:
         return self._folder.read_settings()
 
+    def settings_history(self) -> list[Change]:
+        return read_history(self._folder)
+
     def status(self) -> Status:
         live = find_live_run(self._folder)
         return live.status() if live else saved_status(self._folder)
 
     def episodes(self, explorers: bool = False) -> Array:
         """The rows of `episodes.csv`: the games played for score alone, or else the explorers'."""
-        path = self._folder.episodes
-        text = path.read_text("utf-8", errors="replace") if path.exists() else ""
-        # A live run may be in the middle of the last line.
-        lines = text.split("\n")[1:-1]
-        try:
-            rows = (
-                np.loadtxt(lines, _COLUMNS, delimiter=",", ndmin=1)
-                if lines
-                else np.zeros(0, _COLUMNS)
-            )
-        except ValueError as error:
-            raise Damaged(path, error) from None
+        rows = read_episodes(self._folder.episodes).rows
         chosen: Array = rows[(rows["novelty_weight"] > 0) == explorers]
         return chosen
 
     def evaluate(self, episodes: int = 10, seed: int = 0, trust: Iterable[str] = ()) -> list[float]:
         """The scores of new games, played with the latest checkpoint."""
-        from ..actors.evaluation import Match
+        from ..actors.match import Match
         from ..agent.policy import load_policy
 
-        return Match(load_policy(self.path, trust=trust), episodes, seed).play()
+        return Match(load_policy(self.path, trust=trust), episodes, seed).play().scores
 
 
 def find_runs(*folders: str | os.PathLike[str]) -> list[Run]:

@@ -9,9 +9,9 @@ from typing import Literal
 from ..agent import machine
 from ..agent.errors import QfleetError
 from ..agent.status import Status
+from ..deploy.devices import count_gpus
 from ..deploy.launch import ACTOR_BYTES, BASE_BYTES, replay_bytes
 from ..deploy.locks import is_locked
-from ..deploy.recipe import count_gpus
 from ..deploy.signals import StopSignals
 from .grid import Cell
 from .runs import Run
@@ -116,12 +116,13 @@ def _look_after(job: Job, must_stop: bool) -> None:
         job.status = job.training.run.status()
     if is_over:
         job.state = "done" if job.is_complete else "stopped"
-    elif must_stop or job.status.seconds >= job.cell.seconds:
+    elif must_stop:
         job.training.request_stop()
 
 
 def _room(cells: list[Cell]) -> dict[str, int]:
     room = {"cores": machine.cores(), "bytes": machine.available_bytes()}
+    room["exclusive"] = 1
     if any(cell.launch.device != "cpu" for cell in cells):
         # A learner takes all of its GPU's free memory, so cells that name one share it by turns.
         room["gpus"] = 1 if any(":" in cell.launch.device for cell in cells) else count_gpus()
@@ -140,6 +141,7 @@ def _needs(cell: Cell) -> dict[str, int]:
         "bytes": BASE_BYTES
         + own_actors * ACTOR_BYTES
         + replay_bytes(launch.settings, launch.spaces),
+        "exclusive": launch.is_exclusive,
         "gpus": launch.device != "cpu",
         "cluster_cpus": launch.actors,
     }

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..agent.config import Values, to_values
+from ..agent.history import Change, settings_at
 from ..agent.presets import PRESETS
 from ..agent.settings import Settings
 
@@ -17,9 +18,24 @@ def defining_values(settings: Settings) -> Values:
     return values | {"device": settings.device.partition(":")[0]}
 
 
-def variant_names(all_settings: Sequence[Settings]) -> list[str]:
+def variant_names(histories: Sequence[list[Change]]) -> list[str]:
     """A name for each, from the settings in which they differ. Equal recipes get equal names."""
-    recipes = list(map(defining_values, all_settings))
+    firsts = _names([defining_values(settings_at(history, 0)) for history in histories])
+    return [first + _later(history) for first, history in zip(firsts, histories, strict=True)]
+
+
+def _later(history: list[Change]) -> str:
+    """So that no step is credited to a setting that came after it."""
+    text, before = "", defining_values(settings_at(history, 0))
+    for step in sorted({change.step for change in history}):
+        after = defining_values(settings_at(history, step))
+        if keys := [key for key in after if after[key] != before[key]]:
+            text += f", then {_describe(after, keys)} from step {step:,}"
+        before = after
+    return text
+
+
+def _names(recipes: list[Values]) -> list[str]:
     differing = [key for key in recipes[0] if len({recipe[key] for recipe in recipes}) > 1]
     if "preset" not in differing:
         return [_describe(recipe, differing) or recipe["preset"] for recipe in recipes]

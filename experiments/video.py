@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import av
 import numpy as np
@@ -26,26 +26,33 @@ from ..learner.density import make_density_model
 MOST_GIF_STEPS = 2_000
 
 
-def record_video(policy: Policy, source: Path, out: Path, seed: int, most_steps: int | None) -> int:
-    """Returns the number of steps recorded."""
+class Recording(NamedTuple):
+    steps: int
+    is_truncated: bool
+    """The time limit cut the game."""
+
+
+def record_video(
+    policy: Policy, source: Path, out: Path, seed: int, most_steps: int | None
+) -> Recording:
     write = {".mp4": _write_mp4, ".gif": write_gif}.get(out.suffix.lower())
     if write is None:
         raise QfleetError(f"{out} should end in .mp4 or .gif")
     if write is write_gif and (most_steps := most_steps or MOST_GIF_STEPS) > MOST_GIF_STEPS:
         raise QfleetError(f"a GIF holds at most {MOST_GIF_STEPS:,} steps; an MP4 has no limit")
     out.parent.mkdir(parents=True, exist_ok=True)
-    game, steps = show_game(policy.settings, seed), 0
+    recording = Recording(0, False)
 
     def pictures() -> Iterable[Image.Image]:
-        nonlocal steps
-        for picture in islice(film(policy, game, _bonus_function(policy, source)), most_steps):
-            steps += 1
-            yield picture
+        nonlocal recording
+        for shot in islice(film(policy, game, _bonus_function(policy, source)), most_steps):
+            recording = Recording(recording.steps + 1, shot.is_truncated)
+            yield shot.picture
 
-    with blaming(f"drawing {policy.settings.env}"):
+    with show_game(policy.settings, seed) as game, blaming(f"drawing {policy.settings.env}"):
         write(pictures(), game.steps_per_second, file := io.BytesIO())
     write_atomically(out, file.getvalue())
-    return steps
+    return recording
 
 
 def _bonus_function(policy: Policy, source: Path) -> Callable[[Array], float] | None:

@@ -35,7 +35,7 @@ class BatchLoader:
 
     def load(self, draw: Draw, shifts: Array) -> Batch:
         transitions, device = draw.transitions, self._ring.device
-        observations, next_observations = self.observations(transitions)
+        observations, next_observations = self._observations(transitions)
         return Batch(
             observations=observations,
             next_observations=next_observations,
@@ -48,7 +48,7 @@ class BatchLoader:
             importance_weights=upload(draw.importance_weights, device),
         )
 
-    def observations(self, transitions: Array) -> Tensor:
+    def _observations(self, transitions: Array) -> Tensor:
         """The observations, and then the next observations."""
         first, device = transitions["frame_number"], self._ring.device
         missing = np.flatnonzero(~self._ring.holds(first))

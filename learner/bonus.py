@@ -32,11 +32,13 @@ class BonusScorer:
             return np.full(segment.new_steps, np.inf)
         return pseudo_count(*self.model.update(self._to_inputs(segment.new_frames)))
 
-    def bonuses(self, segment: Segment, counts: Array) -> Array:
+    def bonuses(self, segment: Segment, counts: Array, reward_unit: float = 1) -> Array:
         """One for every step: carried steps keep the bonus that they got when they were new."""
         new = exploration_bonus(counts, self._settings.beta)
         if self._settings.has_own_head and segment.new_steps:
             new = self._rescaled(new * is_first_sight(segment.frames)[-segment.new_steps :])
+        else:  # It is added to the reward.
+            new *= reward_unit
         steps, last = self._last_bonuses.get((segment.id.actor, segment.game), (0, np.zeros(0)))
         if steps != segment.episode_steps - segment.new_steps:  # The segment before was lost.
             last = np.zeros(segment.carried_steps)

@@ -17,6 +17,7 @@ from ..agent.settings import Settings
 from ..agent.status import Status
 from ..replay.control import Clip, Evaluation
 from .counts import exploration_bonus
+from .evaluations import chart_evaluation
 from .ingest import Arrival
 from .pictures import NovelFrame, heat_map, novel_frames_picture
 from .places import Places
@@ -114,10 +115,7 @@ class Charts:
             self._since_report[f"losses/{tag}"].append(float(q))
 
     def note_evaluation(self, evaluation: Evaluation) -> None:
-        self._writer.add_scalar("eval/score", evaluation.mean_score, evaluation.steps)
-        if evaluation.png:
-            pixels = np.asarray(Image.open(io.BytesIO(evaluation.png), formats=["PNG"]))
-            self._writer.add_image("eval/values", pixels, evaluation.steps, dataformats="HWC")
+        chart_evaluation(self._writer, evaluation)
 
     def note_clip(self, clip: Clip) -> None:
         width, height = Image.open(io.BytesIO(clip.gif), formats=["GIF"]).size

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..agent.arrays import Array
 from ..agent.errors import QfleetError
-from ..agent.networks import NOVELTY, Inputs, QNetwork, uses_bfloat16
+from ..agent.networks import NOVELTY, SCORE, Inputs, QNetwork, uses_bfloat16
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
 from .batches import Batch
@@ -23,14 +23,15 @@ from .loss import (
     best_actions,
     huber,
     kl_divergence,
+    projected,
     squared,
     table_step_shares,
     taken,
-    target_distributions,
     td_targets,
     weighted_mean,
 )
 from .optimizers import flushing_subnormals, make_optimizer
+from .scaling import ValueScaling
 from .transfers import Download, upload
 
 Readings: TypeAlias = dict[str, Tensor]
@@ -77,6 +78,11 @@ class DQN:
         self.averaged = copy.deepcopy(self.target)
         head_weights = [1.0, settings.bonus.loss_weight][: self.online.heads]
         self._head_weights = torch.tensor(head_weights, device=device)
+        self._head_units = torch.ones(self.online.heads, 1, device=device)
+        self._largest_reward: float | None = None
+        self._scaling = None
+        if settings.network.scale_values:
+            self._scaling = ValueScaling(settings.network, self.online, self.averaged)
         self._average_rate = torch.ones((), device=device)
         self._parameters = list(self.online.parameters())
         self._averaged_parameters = list(self.averaged.parameters())
@@ -89,6 +95,13 @@ class DQN:
         window_updates = min(self._settings.average_updates, 1 + self.updates // 10)
         self._average_rate.fill_(1 / window_updates)
         self._optimizer.param_groups[0]["lr"].fill_(learning_rate)
+
+    def note_largest_reward(self, size: float) -> None:
+        if size == self._largest_reward:
+            return
+        self._largest_reward, self._head_units[NOVELTY:] = size, size or 1
+        if self._scaling:
+            self._scaling.note_largest_reward(size, is_fitted=self.updates > 0)
 
     def resample_noise(self, rng: np.random.Generator) -> None:
         self.online.resample_noise(rng)
@@ -105,18 +118,19 @@ class DQN:
 
     def loss(self, prepared: Prepared) -> tuple[Tensor, Readings]:
         batch, inputs, online = prepared.batch, prepared.inputs, self.online
-        targets, actions = self._targets(prepared), batch.actions[:, None]
+        (targets, cut), actions = self._targets(prepared), batch.actions[:, None]
         predictions = online.predict(inputs)
         q = taken(online.q_values(predictions), actions)
         if self._is_distributional:
             losses = errors = kl_divergence(targets, taken(predictions, actions))
         else:
-            errors = targets - q
+            errors = (targets - q) / online.value_scale.T
             losses = huber(errors) if self._settings.loss == "huber" else squared(errors)
         head_weights = self._head_weights * batch.relevance
         loss = weighted_mean(losses, self._sample_weights(batch), head_weights)
         td_errors = (errors.detach().abs() * head_weights).sum(dim=1)
-        return loss, {"mean_q": q.detach().mean(dim=0), "td_errors": td_errors}
+        readings = {"mean_q": q.detach().mean(dim=0), "td_errors": td_errors}
+        return loss, readings | {"targets": targets[:, SCORE], "cut": cut}
 
     @flushing_subnormals()
     def descend(self, loss: Tensor, readings: Readings) -> Readings:
@@ -129,20 +143,28 @@ class DQN:
         self._optimizer.step()
         for mean, latest in zip(self._averaged_parameters, self._parameters, strict=True):
             mean.lerp_(latest.detach(), self._average_rate)
+        targets = readings.pop("targets")
+        if self._scaling and self._is_distributional:
+            self._scaling.widen(readings["cut"])
+        elif self._scaling:
+            self._scaling.follow(targets)
         return readings | {"loss": loss.detach(), "gradient_norm": gradient_norm}
 
     def sync_target(self) -> None:
         self.target.load_state_dict(self.online.state_dict())
 
-    def fit_inputs(self, observations: Tensor) -> None:
-        for network in self.online, self.target:
-            network.fit_inputs(observations)
+    def fit(self, batch: Batch) -> None:
+        """Scales the inputs and the values to a batch of the warm-up."""
+        self.online.fit_inputs(batch.observations)
+        if self._scaling:
+            self._scaling.fit(batch.returns[:, SCORE])
+        self.sync_target()
 
     @torch.no_grad()
     def state_values(self, observation: Array) -> Array:
         """Each head's, by the target network. This waits for the device."""
         q = self.target(self.target.inputs(upload(observation[None].copy(), self.device)))
-        return taken(q, best_actions(q))[0].cpu().numpy()
+        return taken(q, best_actions(q, self._head_units))[0].cpu().numpy()
 
     def count_visits(self, states: Array, actions: Array) -> None:
         entries = upload(states * self.spaces.num_actions + actions, self.device)
@@ -184,27 +206,31 @@ class DQN:
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
 
     @torch.no_grad()
-    def _targets(self, prepared: Prepared) -> Tensor:
+    def _targets(self, prepared: Prepared) -> tuple[Tensor, Tensor]:
+        """Values or distributions, and how much of score's the support's ends cut off."""
         (batch, _, next_inputs, next_predictions), online = prepared, self.online
+        target = online if next_predictions is None else self.target
         if self._has_own_network:  # It may have dropout, or keep statistics of its batches.
             online.eval()
         if next_predictions is None:
             next_predictions = online.predict(next_inputs)
-        chooser = next_q = online.optimistic(online.q_values(next_predictions), next_inputs)
+        chooser = next_q = online.optimistic(target.q_values(next_predictions), next_inputs)
         if self._settings.double:
-            chooser = online.optimistic(online(next_inputs), next_inputs)
+            latest = online.predict(next_inputs)
+            chooser = online.optimistic(online.q_values(latest), next_inputs)
             # Novelty is soon gone, so its values do not wait for the target's next sync.
-            next_q = torch.cat([next_q[:, :NOVELTY], chooser[:, NOVELTY:]], dim=1)
+            next_q = _with_novelty_of(chooser, next_q)
+            next_predictions = _with_novelty_of(latest, next_predictions)
         if self._has_own_network:
             online.train()
-        next_actions = best_actions(chooser)
+        next_actions = best_actions(chooser, self._head_units)
         if self._is_distributional:
             probabilities = taken(next_predictions, next_actions).exp()
-            return target_distributions(
-                batch.returns, batch.discounts, probabilities, online.support
-            )
+            moved = td_targets(batch.returns[..., None], batch.discounts[..., None], target.support)
+            distributions, cut = projected(moved, probabilities, online.support)
+            return distributions, cut[:, SCORE].mean()
         targets = td_targets(batch.returns, batch.discounts, taken(next_q, next_actions))
-        return targets.maximum(batch.floors)
+        return targets.maximum(batch.floors), targets.new_zeros(())
 
     def _sample_weights(self, batch: Batch) -> Tensor:
         if not self._is_table:
@@ -212,3 +238,7 @@ class DQN:
         alpha, decay_visits = self._optimizer.param_groups[0]["lr"], self._settings.decay_visits
         entries = self.online.visits, batch.observations, batch.actions
         return batch.importance_weights * table_step_shares(*entries, alpha, decay_visits)
+
+
+def _with_novelty_of(source: Tensor, heads: Tensor) -> Tensor:
+    return torch.cat([heads[:, :NOVELTY], source[:, NOVELTY:]], dim=1)

@@ -32,6 +32,10 @@ class FrameRing:
         self._words.index_copy_(0, upload(slots, self.device), words)
         return first
 
+    def share_held(self, first_number: int) -> float:
+        """Of the frames from this one on."""
+        return min(1, self.capacity / max(1, self._added - first_number))
+
     def holds(self, numbers: Array) -> Array:
         return (numbers >= self._added - self.capacity) & (numbers < self._added)
 

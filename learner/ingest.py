@@ -75,17 +75,29 @@ class Ingest:
         self.ring = FrameRing(
             dqn.spaces, resident_frames(settings, dqn.spaces, dqn.device), dqn.device
         )
-        self._gammas, share = np.array(settings.gammas), settings.learner.monte_carlo_share
-        self._monte_carlo = MonteCarloTargets(share, self._gammas, self.index, dqn.state_values)
+        self._gammas = np.array(settings.gammas)
         self.places = Places(saved.groups["places"] if saved else None)
         state = saved.description["ingest"] if saved else {}
-        self.episodes = Episodes(folder.episodes, state.get("episodes"))
+        self._monte_carlo = MonteCarloTargets(
+            settings, self.index, dqn.state_values, state.get("tails")
+        )
+        self.largest_reward: float = state.get("largest_reward", float(settings.clip_rewards))
+        """The largest size that a reward has had, and 1 where they are clipped."""
+        self.episodes = Episodes(folder, state.get("episodes"))
         self.search = Search(settings, state.get("search"))
         self.steps: int = state.get("steps", 0)
         self.next_serial: int = state.get("next_serial", 0)
         self._earlier_seconds: float = state.get("seconds", 0.0)
+        # The log keeps the longest window that the run has had, which a resume with less room
+        # would otherwise destroy.
+        saved_window_steps = len(saved.groups["replay"]["priorities"]) if saved else 0
+        self._kept_steps: int = state.get("kept_steps", saved_window_steps)
+        self._kept_segment_ends: deque[int] = deque()
+        self.unsaved_warm_steps = 0
+        """Those after both the warm-up and the checkpoint, whose updates a kill has lost."""
         store.claim()
         self._follow_log(saved)
+        self.episodes.open(self.steps)
         store.delete_strays(self.index.segment_ids())
         store.set_taken_steps(self.steps)
         self._started = time.monotonic()
@@ -94,6 +106,19 @@ class Ingest:
     def seconds(self) -> float:
         """Time spent training, over all invocations."""
         return self._earlier_seconds + time.monotonic() - self._started
+
+    @property
+    def reward_unit(self) -> float:
+        """The bonus is in this unit, so that it has the same effect at any size of rewards."""
+        return self.largest_reward or 1
+
+    @property
+    def oldest_needed_serial(self) -> int:
+        return self.next_serial - max(self.index.segments, len(self._kept_segment_ends))
+
+    @property
+    def is_warm(self) -> bool:
+        return self.index.added >= self._settings.replay.min_steps and len(self.index) > 0
 
     @property
     def is_complete(self) -> bool:
@@ -132,6 +157,9 @@ class Ingest:
             "seconds": self.seconds,
             "episodes": self.episodes.get_state(),
             "search": self.search.get_state(),
+            "largest_reward": self.largest_reward,
+            "kept_steps": self._kept_steps,
+            "tails": self._monte_carlo.get_state(self.oldest_needed_serial),
         }
         return description, {
             **self._scorer.get_state(),
@@ -151,11 +179,12 @@ class Ingest:
             self._store.delete([segment_id])
             return None
         counts = self._scorer.count(segment)
-        bonuses = self._scorer.bonuses(segment, counts)
+        self._note_rewards(segment)
+        bonuses = self._scorer.bonuses(segment, counts, self.reward_unit)
         serial = self.next_serial + len(self.arrivals)
         record = Record(serial, steps + segment.new_steps, self.seconds, bonuses, encoded)
         self.log.append(record)
-        return self._unpack(record, segment, counts, self.search.follow(segment))
+        return self._unpack(record, segment, counts, self.search.follow(segment, serial))
 
     def _follow_log(self, saved: Checkpoint | None) -> None:
         """Refill the replay, and catch up on the segments that came after the checkpoint."""
@@ -167,11 +196,15 @@ class Ingest:
             segment = Segment.decode(record.encoded_segment, self._spaces)
             self._store.refill(segment.id, record.encoded_segment)
             is_saved = record.serial < saved_serial
-            ends_search = not is_saved and self.search.follow(segment)
+            ends_search = not is_saved and self.search.follow(segment, record.serial)
+            self._note_rewards(segment)
             if not is_saved:
                 self._scorer.bonuses(segment, self._scorer.count(segment))
                 self._advance(record, segment)
                 self._earlier_seconds = record.seconds
+                self.unsaved_warm_steps += self.is_warm * segment.new_steps
+            if segment.ends_episode:
+                self.episodes.restore(record, segment)
             self._scorer.remember(segment, record.bonuses)
             self._add_to_window(self._unpack(record, segment, np.zeros(0), ends_search))
             self._trim()
@@ -179,6 +212,10 @@ class Ingest:
                 added_when_saved = self.index.added
         if saved:
             self.index.set_state(saved.groups["replay"], added_when_saved)
+
+    def _note_rewards(self, segment: Segment) -> None:
+        if not self._settings.clip_rewards:
+            self.largest_reward = max(self.largest_reward, float(np.abs(segment.rewards).max()))
 
     def _advance(self, record: Record, segment: Segment) -> None:
         self.steps, self.next_serial = record.steps, record.serial + 1
@@ -194,7 +231,7 @@ class Ingest:
     ) -> Arrival:
         settings, size = self._settings, len(record.encoded_segment)
         rewards = head_rewards(segment.rewards, record.bonuses, settings)
-        is_search = self.search.includes(segment)
+        is_search = self.search.includes(segment, record.serial)
         longest_steps = settings.bonus.n_steps if is_search else None
         transitions = to_transitions(
             segment, size, rewards, self._gammas, settings.n_steps, longest_steps
@@ -220,9 +257,15 @@ class Ingest:
         if frames is not None:
             transitions["frame_number"] += self.ring.append(frames)
         self._evicted += self.index.add(segment.id, len(record.encoded_segment), transitions)
+        self._kept_steps = max(self._kept_steps, len(self.index))
+        self._kept_segment_ends.append(record.steps)
+        while self._kept_segment_ends[0] < record.steps - self._kept_steps:
+            self._kept_segment_ends.popleft()
         if arrival.ends_search:  # Its long returns are of detours, and would hold score down.
             self.index.retire_search()
-        self._monte_carlo.add(segment, rewards[: len(transitions)], arrival.is_search)
+        self._monte_carlo.add(
+            segment, record.serial, rewards[: len(transitions)], arrival.is_search
+        )
 
     def _trim(self) -> None:
         self._store.delete(self._evicted)

@@ -5,13 +5,14 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def best_actions(q_chooser: Tensor) -> Tensor:
+def best_actions(q_chooser: Tensor, head_units: Tensor) -> Tensor:
     """argmax_a Q_chooser(s', a), for each head
 
     The chooser is the online network in Double DQN, and otherwise the target network. The score
     head chooses for itself; the novelty head follows what is best for score and novelty together.
+    `head_units` is (head, 1): what a unit of each head's values is worth in score.
     """
-    return q_chooser.cumsum(dim=1).argmax(dim=2)
+    return (q_chooser * head_units).cumsum(dim=1).argmax(dim=2)
 
 
 def taken(predictions: Tensor, actions: Tensor) -> Tensor:
@@ -34,18 +35,17 @@ def squared(errors: Tensor) -> Tensor:
     return errors.square() / 2
 
 
-def target_distributions(
-    returns: Tensor, discounts: Tensor, next_probabilities: Tensor, support: Tensor
-) -> Tensor:
-    """Each atom z moves to R + gamma^n z, and its mass goes to the two atoms nearest to there.
+def projected(values: Tensor, probabilities: Tensor, support: Tensor) -> tuple[Tensor, Tensor]:
+    """Each value's mass goes to the two nearest atoms of the support, which is (head, atom).
 
-    Equation 7 of Bellemare, Dabney and Munos 2017.
+    Equation 7 of Bellemare, Dabney and Munos 2017. That keeps the mean, but for what lies beyond
+    the support's ends, so this also returns how much is cut off there.
     """
-    moved = returns[:, :, None] + discounts[:, :, None] * support
-    moved = moved.clamp(support[0], support[-1])
-    spacing = support[1] - support[0]
-    shares = (1 - (moved[:, :, None, :] - support[:, None]).abs() / spacing).clamp(min=0)
-    return (shares * next_probabilities[:, :, None, :]).sum(dim=3)
+    within = values.clamp(support[:, :1], support[:, -1:])
+    spacing = (support[:, 1] - support[:, 0])[:, None, None]
+    shares = (1 - (within[:, :, None, :] - support[:, :, None]).abs() / spacing).clamp(min=0)
+    cut = ((values - within).abs() * probabilities).sum(dim=2)
+    return (shares * probabilities[:, :, None, :]).sum(dim=3), cut
 
 
 def kl_divergence(targets: Tensor, log_probabilities: Tensor) -> Tensor:

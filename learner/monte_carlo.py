@@ -14,6 +14,8 @@ from itertools import accumulate
 import numpy as np
 
 from ..agent.arrays import Array
+from ..agent.networks import SCORE
+from ..agent.settings import Settings
 from ..replay.index import ReplayIndex
 from ..replay.segment import Ending, Segment
 
@@ -28,13 +30,21 @@ class _Episode:
 
 class MonteCarloTargets:
     def __init__(
-        self, share: float, gammas: Array, index: ReplayIndex, value_of: Callable[[Array], Array]
+        self,
+        settings: Settings,
+        index: ReplayIndex,
+        value_of: Callable[[Array], Array],
+        state: dict[str, list[float]] | None = None,
     ) -> None:
-        self._share, self._gammas = share, gammas
+        self._share, self._gammas = settings.learner.monte_carlo_share, np.array(settings.gammas)
+        # A floor keeps an episode's good luck and drops its bad, which biases the values upwards.
+        self._floors_score = settings.clip_rewards
+        # By serial number, the values that ended returns. A later network would give others.
+        self._tails = {int(serial): tail for serial, tail in (state or {}).items()}
         self._index, self._value_of = index, value_of
         self._open: dict[tuple[int, int], _Episode] = {}
 
-    def add(self, segment: Segment, rewards: Array, is_search: bool) -> None:
+    def add(self, segment: Segment, serial: int, rewards: Array, is_search: bool) -> None:
         """`rewards` are those of the segment's transitions, which are the index's newest."""
         if not (self._share or is_search):
             return
@@ -51,20 +61,27 @@ class MonteCarloTargets:
         elif segment.ends_episode:
             numbers, rewards = np.concatenate(episode.numbers), np.concatenate(episode.rewards)
             if self._share:
-                self._mix(numbers, rewards, segment)
+                self._mix(numbers, rewards, segment, serial)
             if is_search:
                 self._imitate(numbers, rewards)
             self._forget_lost_games()
 
-    def _mix(self, numbers: Array, rewards: Array, last: Segment) -> None:
+    def get_state(self, oldest_serial: int) -> dict[str, list[float]]:
+        self._tails = {serial: it for serial, it in self._tails.items() if serial >= oldest_serial}
+        return {str(serial): tail for serial, tail in self._tails.items()}
+
+    def _mix(self, numbers: Array, rewards: Array, last: Segment, serial: int) -> None:
         """What a time limit cut off is the last state's value."""
         tail = np.zeros(len(self._gammas))
         if last.ending == Ending.TIME_LIMIT:
-            tail = self._value_of(last.last_observation)
+            if serial not in self._tails:
+                self._tails[serial] = self._value_of(last.last_observation).tolist()
+            tail = np.array(self._tails[serial])
         self._index.mix_returns(numbers, self._returns(rewards, tail), self._share)
 
     def _imitate(self, numbers: Array, rewards: Array) -> None:
         returns = self._returns(rewards, np.zeros(len(self._gammas)))
+        returns[:, SCORE] *= self._floors_score
         floors, paid = np.where(returns > 0, returns, -np.inf), (returns > 0).any(axis=1)
         self._index.set_floors(numbers[paid], floors[paid])
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..agent.settings import LearnerSettings
-from .soap import SOAP
+from .soap import EPSILON, SOAP
 
 RMSPROP_DECAY = 0.95
 
@@ -20,7 +20,7 @@ def make_optimizer(
         case "sgd":
             return torch.optim.SGD(parameters, rate)
         case "soap":
-            return SOAP(parameters, rate)
+            return SOAP(parameters, rate, epsilon or EPSILON)
         case "rmsprop":
             # The paper's 0.01 is for a loss that is summed over the batch, and ours is the mean.
             return CentredRMSProp(parameters, rate, epsilon or 0.01 / settings.batch_size**2)

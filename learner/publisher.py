@@ -21,14 +21,18 @@ class Publisher:
         self._weights_thread, self._status_thread = Background("weights"), Background("status")
         self.evaluations: deque[Evaluation] = deque()
         self.clips: deque[Clip] = deque()
+        self.env_errors: deque[str] = deque()
         self.actors: list[Heartbeat] = []
+        self.has_evaluator = False
 
     def send_weights(
-        self, steps: int, is_searching: bool, download: Callable[[], Download]
+        self, steps: int, is_searching: bool, reward_unit: float, download: Callable[[], Download]
     ) -> None:
         """Does nothing while the last ones are still on their way."""
         if self._weights_thread.is_idle():
-            self._weights_thread.start(self._send_weights, steps, is_searching, download())
+            self._weights_thread.start(
+                self._send_weights, steps, is_searching, reward_unit, download()
+            )
         if self._waits:
             self._weights_thread.wait()
 
@@ -42,13 +46,16 @@ class Publisher:
         self._weights_thread.close()
         self._status_thread.close()
 
-    def _send_weights(self, steps: int, is_searching: bool, download: Download) -> None:
+    def _send_weights(
+        self, steps: int, is_searching: bool, reward_unit: float, download: Download
+    ) -> None:
         weights = Weights.pack(steps, finite_arrays(download), self._halves_weights)
-        self._weights.publish(weights._replace(is_searching=is_searching))
+        self._weights.publish(weights._replace(is_searching=is_searching, reward_unit=reward_unit))
 
     def _exchange(self, status: Status) -> None:
         self._control.publish_status(status)
         self.evaluations += self._control.take_evaluations()
         if clip := self._control.take_clip():
             self.clips.append(clip)
-        self.actors = self._control.actors()
+        self.env_errors += self._control.take_env_errors()
+        self.actors, self.has_evaluator = self._control.actors(), self._control.has_evaluator()

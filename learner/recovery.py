@@ -18,9 +18,15 @@ logger = logging.getLogger(__name__)
 
 class RecoveringLearner:
     def __init__(
-        self, settings: Settings, spaces: Spaces, folder: RunFolder, address: Address, device: str
+        self,
+        settings: Settings,
+        spaces: Spaces,
+        folder: RunFolder,
+        address: Address,
+        device: str,
+        may_capture: bool = True,
     ) -> None:
-        self._arguments = settings, spaces, folder, address, device
+        self._arguments = settings, spaces, folder, address, device, may_capture
         self._folder = folder
         self._address = address
         self.learner: Learner | None = None
@@ -39,6 +45,12 @@ class RecoveringLearner:
     def stop(self) -> None:
         """Take in what has arrived, save and end. Safe in a signal handler."""
         self._is_stopping = True
+
+    def report(self) -> None:
+        """For a caller that holds the learner's turn back. Its next tick deals with any outage."""
+        with suppress(*OUTAGES):
+            if self.learner:
+                self.learner.report()
 
     def tick(self) -> bool:
         with self._naming_a_full_disk():

@@ -2,14 +2,10 @@
 
 from collections.abc import Callable
 
-import safetensors.numpy
-
-from ..agent.checkpoints import Checkpoint, best_score, save_best, save_checkpoint
+from ..agent.checkpoints import Checkpoint, save_checkpoint
 from ..agent.meters import Timer
 from ..agent.run_folder import RunFolder
-from ..agent.spaces import Spaces
 from ..agent.status import Status, write_status
-from ..replay.control import Evaluation
 from ..replay.log import SegmentLog
 from .background import Background
 
@@ -28,7 +24,6 @@ class Saver:
         self._saved_serial = saved_serial
         self._period_seconds = period_seconds
         self._timer = Timer(min(_FIRST_WAIT_SECONDS, period_seconds))
-        self._best_score = best_score(folder)
         self._writer = Background("saver")
 
     def is_due(self, unsaved_steps: int) -> bool:
@@ -45,16 +40,6 @@ class Saver:
     def note_status(self, status: Status) -> None:
         if self._writer.is_idle():
             self._writer.start(write_status, self._folder, status)
-
-    def keep_if_best(self, evaluation: Evaluation, spaces: Spaces) -> None:
-        score = evaluation.mean_score
-        if score >= self._best_score:
-            self._best_score = score
-            description = spaces.to_description() | {"steps": evaluation.steps, "score": score}
-            best = Checkpoint(
-                description, {"policy": safetensors.numpy.load(evaluation.safetensors)}
-            )
-            self._writer.start(save_best, self._folder, best)
 
     def wait(self) -> None:
         self._writer.wait()

@@ -17,8 +17,8 @@ LONGEST_ROTATED_SIDE = 1024
 
 
 class SOAP(torch.optim.Optimizer):
-    def __init__(self, parameters: Iterable[Tensor], lr: Tensor) -> None:
-        super().__init__(parameters, {"lr": lr})
+    def __init__(self, parameters: Iterable[Tensor], lr: Tensor, epsilon: float = EPSILON) -> None:
+        super().__init__(parameters, {"lr": lr, "epsilon": epsilon})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -26,16 +26,16 @@ class SOAP(torch.optim.Optimizer):
             for parameter in group["params"]:
                 if parameter.grad is None:
                     continue
-                direction = _direction(parameter.grad, self.state[parameter])
+                direction = _direction(parameter.grad, self.state[parameter], group["epsilon"])
                 parameter.addcmul_(direction.view(parameter.shape), group["lr"], value=-1)
 
 
-def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
+def _direction(gradient: Tensor, state: dict[str, Tensor], epsilon: float) -> Tensor:
     if gradient.dim() <= 1:
-        return _adam(gradient, state)
+        return _adam(gradient, state, epsilon)
     gradient = gradient.flatten(1)
     _track_bases(gradient, state)
-    return _from_bases(_adam(_to_bases(gradient, state), state), state)
+    return _from_bases(_adam(_to_bases(gradient, state), state, epsilon), state)
 
 
 def _to_bases(matrix: Tensor, state: dict[str, Tensor]) -> Tensor:
@@ -48,14 +48,14 @@ def _from_bases(matrix: Tensor, state: dict[str, Tensor]) -> Tensor:
     return matrix @ state["right_basis"].T if "right_basis" in state else matrix
 
 
-def _adam(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
+def _adam(gradient: Tensor, state: dict[str, Tensor], epsilon: float) -> Tensor:
     if "step" not in state:
         state["step"] = torch.tensor(0)
         state["momentum"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
     step = int(state["step"].add_(1))
     momentum = state["momentum"].lerp_(gradient, 1 - MOMENTUM_DECAY)
     square = state["square"].lerp_(gradient.square(), 1 - SQUARE_DECAY)
-    spread = (square / (1 - SQUARE_DECAY**step)).sqrt_().add_(EPSILON)
+    spread = (square / (1 - SQUARE_DECAY**step)).sqrt_().add_(epsilon)
     return momentum / spread.mul_(1 - MOMENTUM_DECAY**step)
 
 

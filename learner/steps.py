@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from ..agent.errors import QfleetError
 from ..agent.settings import LearnerSettings
 from .batches import Batch
 from .dqn import DQN, Prepared, Readings
@@ -16,25 +17,41 @@ _UPDATES_BEFORE_CAPTURE = 3
 logger = logging.getLogger(__name__)
 
 
+class CaptureFailed(QfleetError):  # noqa: N818
+    """PyTorch's allocator may now believe that a capture is under way, so the process must end."""
+
+    def __init__(self, cause: Exception) -> None:
+        self.cause = str(cause).strip().partition("\n")[0]
+        super().__init__(
+            f"the update could not be captured as a CUDA graph ({self.cause}); resume with "
+            "--no-learner.compile, or with --no-sync, which goes on without a graph"
+        )
+
+
 class Step(Protocol):
+    @property
+    def method(self) -> str: ...
+
     def stage(self, batch: Batch) -> Any: ...
 
     def run(self, staged: Any) -> Readings: ...
 
 
-def make_step(dqn: DQN, settings: LearnerSettings) -> Step:
+def make_step(dqn: DQN, settings: LearnerSettings, may_capture: bool = True) -> Step:
     if dqn.device.type != "cuda" or not settings.compile:
         return EagerStep(dqn)
     torch.backends.cudnn.benchmark = True
     step = CompiledStep(dqn)
     # SOAP does other work on some updates than on the rest, which one graph cannot hold, and SGD
     # reads its learning rate back.
-    is_capturable = settings.optimizer in ("adam", "rmsprop")
-    return CapturedStep(step.run, dqn.device) if is_capturable else step
+    is_capturable = may_capture and settings.optimizer in ("adam", "rmsprop")
+    return CapturedStep(step, dqn.device) if is_capturable else step
 
 
 class EagerStep:
     """The target network runs on the prefetch thread, which on a CPU keeps a second core busy."""
+
+    method = "eager"
 
     def __init__(self, dqn: DQN) -> None:
         self._dqn = dqn
@@ -50,6 +67,7 @@ class CompiledStep:
     def __init__(self, dqn: DQN, backend: str | Callable[..., Any] = "inductor") -> None:
         self._dqn = dqn
         self._backend = backend
+        self.method = "compiled"
         self._chosen_loss: Callable[[Batch], tuple[Tensor, Readings]] | None = None
 
     def stage(self, batch: Batch) -> Batch:
@@ -68,6 +86,7 @@ class CompiledStep:
             torch.autograd.backward(loss(batch)[0])  # Each pass compiles when it first runs.
         except Exception as error:
             logger.warning("The update did not compile, so it runs more slowly: %s", error)
+            self.method = "not compiled"
             return self._loss
         return loss
 
@@ -75,11 +94,15 @@ class CompiledStep:
 class CapturedStep:
     """Records a step's kernels as a CUDA graph, which one call from Python then replays."""
 
-    def __init__(self, step: Callable[[Batch], Readings], device: torch.device) -> None:
+    def __init__(self, step: Step, device: torch.device) -> None:
         self._step = step
         self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         self._updates = 0
         self._captured: tuple[torch.cuda.CUDAGraph, Batch, Readings] | None = None
+
+    @property
+    def method(self) -> str:
+        return f"{self._step.method} and captured"
 
     def stage(self, batch: Batch) -> Batch:
         return batch
@@ -88,11 +111,7 @@ class CapturedStep:
         self._updates += 1
         if self._updates <= _UPDATES_BEFORE_CAPTURE:
             return self._warm_up(staged)
-        if self._updates == _UPDATES_BEFORE_CAPTURE + 1:
-            self._capture(staged)
-        if self._captured is None:
-            return self._step(staged)
-        graph, inputs, readings = self._captured
+        graph, inputs, readings = self._captured = self._captured or self._capture(staged)
         for fixed, new in zip(inputs, staged, strict=True):
             fixed.copy_(new)
         graph.replay()
@@ -102,11 +121,11 @@ class CapturedStep:
         """Libraries set themselves up for each stream, and cannot while it is being captured."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            readings = self._step(batch)
+            readings = self._step.run(batch)
         torch.cuda.current_stream().wait_stream(self._stream)
         return readings
 
-    def _capture(self, batch: Batch) -> None:
+    def _capture(self, batch: Batch) -> tuple[torch.cuda.CUDAGraph, Batch, Readings]:
         inputs = Batch(*(tensor.clone() for tensor in batch))
         try:
             graph = torch.cuda.CUDAGraph()
@@ -115,8 +134,7 @@ class CapturedStep:
                 torch.cuda.stream(self._stream),
                 torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
             ):
-                readings = self._step(inputs)
+                readings = self._step.run(inputs)
         except Exception as error:
-            logger.warning("The update was not captured, so it runs more slowly: %s", error)
-        else:
-            self._captured = graph, inputs, readings
+            raise CaptureFailed(error) from error
+        return graph, inputs, readings

@@ -36,6 +36,8 @@ class UpdateResult(NamedTuple):
     """One for each head."""
     td_errors: Array
     """One for each sample: the heads' absolute errors, weighted as in the loss."""
+    cut: Array
+    """The mean of what a distribution's support cut off score's targets."""
 
 
 class Trainer:
@@ -49,6 +51,7 @@ class Trainer:
         loader: BatchLoader,
         search: Search,
         on_result: Callable[[UpdateResult], None],
+        may_capture: bool = True,
     ) -> None:
         self._dqn = dqn
         self._settings = settings.learner
@@ -56,7 +59,7 @@ class Trainer:
         self._loader = loader
         self._search = search
         self._on_result = on_result
-        self._step = make_step(dqn, settings.learner)
+        self._step = make_step(dqn, settings.learner, may_capture)
         self._rng = np.random.default_rng([settings.seed, _SAMPLING_SEEDS, dqn.updates])
         self._thread = ThreadPoolExecutor(1, "prefetch")
         self._next: Future[tuple[Array, Any]] | None = None
@@ -66,7 +69,7 @@ class Trainer:
         dqn = self._dqn
         if dqn.updates == 0:
             sample = self._index.draw(_INPUT_FIT_SAMPLES, self._rng, steps)
-            dqn.fit_inputs(self._loader.observations(sample.transitions)[0])
+            dqn.fit(self._loader.load(sample, np.zeros((_INPUT_FIT_SAMPLES, 2), int)))
         numbers, staged = (self._next or self._prefetch(steps)).result()
         dqn.resample_noise(self._rng)
         self._next = self._prefetch(steps)

@@ -27,17 +27,17 @@ class Heartbeat(BaseModel):
     steps_played: int
     policy_lag_steps: int
     """The run's steps between the publishing of its weights and its last use of them."""
-    extra_seconds: float
-    """How much later than usual the next one may come."""
+    is_starting: bool
+    """It is starting games, which may take minutes."""
+    longest_call_seconds: float
+    """The longest that its simulator has taken for a step or a reset."""
 
 
 class Evaluation(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     steps: int
     scores: list[float]
-    safetensors: bytes
-    """The weights that played."""
     png: bytes | None = None
-    """In a grid world, a picture of their values and policy."""
+    """In a grid world, a picture of the values and the policy."""
 
     @property
     def mean_score(self) -> float:
@@ -55,6 +55,8 @@ class Control:
         self._seats = f"{address.prefix}seats"
         self._heartbeats = f"{address.prefix}heartbeats"
         self._evaluations = f"{address.prefix}evaluations"
+        self._due_evaluations = f"{address.prefix}due-evaluations"
+        self._env_errors = f"{address.prefix}env-errors"
         self._clip = f"{address.prefix}clip"
         self._status = f"{address.prefix}status"
 
@@ -72,6 +74,10 @@ class Control:
     def fleet_size(self) -> int:
         return int(self._redis.hget(self._seats, _FLEET_SIZE) or 0)
 
+    def is_fleet_empty(self) -> bool:
+        """The run is paused or ending, which a Redis that has lost its seats does not show."""
+        return bool(self._redis.hget(self._seats, _FLEET_SIZE) == b"0")
+
     def beat(self, name: str, heartbeat: Heartbeat) -> None:
         self._redis.hset(self._heartbeats, name, heartbeat.model_dump_json())
 
@@ -86,8 +92,29 @@ class Control:
         beats = [beat for beat in self.heartbeats().values() if beat.slot is not None]
         return sorted(beats, key=lambda beat: beat.slot or 0)
 
+    def has_evaluator(self) -> bool:
+        return any(beat.slot is None for beat in self.heartbeats().values())
+
+    def send_env_errors(self, causes: list[str]) -> None:
+        self._redis.rpush(self._env_errors, *causes)
+
+    def take_env_errors(self) -> list[str]:
+        pipeline = self._redis.pipeline().lrange(self._env_errors, 0, -1).delete(self._env_errors)
+        return [cause.decode() for cause in pipeline.execute()[0]]
+
+    def request_evaluation(self, steps: int, safetensors: bytes) -> None:
+        self._redis.hset(self._due_evaluations, steps, safetensors)
+
+    def next_due_evaluation(self) -> tuple[int, bytes] | None:
+        """The steps and the weights of the oldest. It stays due until its result is sent."""
+        steps = min(map(int, self._redis.hkeys(self._due_evaluations)), default=None)
+        if steps is None or not (weights := self._redis.hget(self._due_evaluations, steps)):
+            return None
+        return steps, weights
+
     def send_evaluation(self, evaluation: Evaluation) -> None:
-        self._redis.hset(self._evaluations, evaluation.steps, evaluation.model_dump_json())
+        pipeline = self._redis.pipeline().hdel(self._due_evaluations, evaluation.steps)
+        pipeline.hset(self._evaluations, evaluation.steps, evaluation.model_dump_json()).execute()
 
     def take_evaluations(self) -> list[Evaluation]:
         pipeline = self._redis.pipeline().hvals(self._evaluations).delete(self._evaluations)

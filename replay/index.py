@@ -47,6 +47,10 @@ class ReplayIndex:
     def segments(self) -> int:
         return len(self._held)
 
+    @property
+    def oldest_frame_number(self) -> int:
+        return int(self._transitions["frame_number"][self._oldest_number % self._settings.capacity])
+
     def segment_ids(self) -> list[SegmentId]:
         return [held.id for held in self._held]
 

@@ -56,6 +56,13 @@ class SegmentLog:
         for path in self._paths():
             yield from _read(path)
 
+    def last_steps(self) -> int:
+        """The run's steps at the last whole record."""
+        for path in reversed(self._paths()):
+            if steps := max((record.steps for record in _read(path)), default=0):
+                return steps
+        return 0
+
     def prune(self, oldest_needed_serial: int) -> None:
         paths = self._paths()
         for path, following in pairwise(paths):

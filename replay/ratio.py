@@ -4,7 +4,7 @@ from ..agent.settings import Settings
 
 
 class ReplayRatio:
-    """New steps earn samples, and updates spend them. Warm-up and a resume earn nothing."""
+    """New steps earn samples, and updates spend them. The warm-up earns nothing."""
 
     def __init__(self, settings: Settings, samples_owed: float = 0.0) -> None:
         self._settings = settings

@@ -27,7 +27,7 @@ class Ending(IntEnum):
     TERMINAL = 1
     TIME_LIMIT = 2
     ABANDONED = 3
-    """The actor stopped, or was given other games."""
+    """The actor stopped or was given other games, or the environment failed."""
 
     @classmethod
     def of(cls, terminated: bool, truncated: bool) -> "Ending":

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 def check_server(address: Address, needed_bytes: int) -> None:
     try:
         client = address.connect()
-        memory = client.info("memory")
+        info = client.info()
     except redis.AuthenticationError:
         problem = "refused the password" if address.password else "wants a password"
         raise QfleetError(
@@ -23,15 +23,25 @@ def check_server(address: Address, needed_bytes: int) -> None:
         ) from None
     except (redis.RedisError, ValueError, TypeError) as error:
         raise QfleetError(f"cannot use Redis at {address.url}: {error}") from None
-    if (policy := memory["maxmemory_policy"]) != "noeviction":
+    if info.get("cluster_enabled") or "cluster" in (
+        info.get("redis_mode"),
+        info.get("server_mode"),
+    ):
+        raise QfleetError(
+            f"Redis at {address.url} is in cluster mode, and qfleet needs all of a run's keys on "
+            "one server; use one with cluster-enabled no"
+        )
+    # Hosted servers may leave the memory's fields out.
+    most_bytes = info.get("maxmemory", 0)
+    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
         raise QfleetError(
             f"Redis at {address.url} has maxmemory-policy {policy}, which would drop replay; "
             "it must be noeviction"
         )
-    if 0 < memory["maxmemory"] < needed_bytes:
+    if 0 < most_bytes < needed_bytes:
         raise QfleetError(
             f"the replay would need {needed_bytes / 1e6:,.0f} MB, and Redis at {address.url} has "
-            f"a maxmemory of {memory['maxmemory'] / 1e6:,.0f} MB; lower replay.capacity"
+            f"a maxmemory of {most_bytes / 1e6:,.0f} MB; lower replay.capacity"
         )
     with suppress(redis.ResponseError):  # Hosted servers hide CONFIG.
         if any(client.config_get("save").values()):

@@ -135,7 +135,7 @@ class SegmentStore:
         return parts
 
     def memory_limit_bytes(self) -> int | None:
-        return self._redis.info("memory")["maxmemory"] or None
+        return self._redis.info().get("maxmemory") or None
 
     def _key(self, actor: int, sequence: int) -> str:
         return f"{self._prefix}segment:{actor:x}:{sequence}"

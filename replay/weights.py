@@ -17,16 +17,19 @@ class Weights(NamedTuple):
     safetensors: bytes
     is_searching: bool = False
     """Whether rewards are so rare that most games should explore."""
+    reward_unit: float = 1.0
+    """What a unit of novelty is worth in score."""
 
     @classmethod
     def pack(cls, steps: int, arrays: Mapping[str, Array], halves: bool = True) -> "Weights":
         """If `halves`, the matrices, which are nearly all of the bytes, go at half precision."""
         most = np.finfo(np.float16).max
-        packed = {
-            name: array.clip(-most, most).astype(np.float16) if halves and array.ndim > 1 else array
+        halved = {
+            name: array.clip(-most, most).astype(np.float16)
             for name, array in arrays.items()
+            if halves and array.ndim > 1 and "weight" in name
         }
-        return cls(steps, safetensors.numpy.save(packed))
+        return cls(steps, safetensors.numpy.save({**arrays, **halved}))
 
 
 class WeightsChannel:
@@ -44,10 +47,10 @@ class WeightsChannel:
         """The latest weights, unless there are none or this object has already returned them."""
         if self._redis.hget(self._key, "version") in (None, self._pulled_version):
             return None
-        version, steps, safetensors, is_searching = self._redis.hmget(
+        version, steps, safetensors, is_searching, reward_unit = self._redis.hmget(
             self._key, "version", *Weights._fields
         )
         if version is None:
             raise DataLost("the weights are gone")
         self._pulled_version = version
-        return Weights(int(steps), safetensors, bool(int(is_searching)))
+        return Weights(int(steps), safetensors, bool(int(is_searching)), float(reward_unit))

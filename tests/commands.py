@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -15,7 +16,9 @@ import pytest
 
 from qfleet.cli.main import main
 
-QFLEET = str(Path(sys.executable).with_name("qfleet"))
+QFLEET = shutil.which(
+    "qfleet", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+)
 LIGHT = (
     "--device cpu --replay.min-steps 300 --replay.ratio 1 --learner.batch-size 32 "
     "--learner.optimizer adam --replay.segment-steps 16"
@@ -112,7 +115,8 @@ def patched(folder, code):
     """An environment in which every Python process runs `code` first."""
     Path(folder, "patch").mkdir()
     Path(folder, "patch", "sitecustomize.py").write_text(code)
-    return {"PYTHONPATH": str(Path(folder, "patch"))}
+    paths = [str(Path(folder, "patch")), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
 def require(is_met, what):

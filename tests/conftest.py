@@ -40,6 +40,11 @@ def address(redis_server):
 
 
 @pytest.fixture
+def tasks(qfleet):
+    shutil.copy(Path(__file__).with_name("tasks.py"), "tasks.py")
+
+
+@pytest.fixture
 def qfleet(tmp_path, monkeypatch):
     """The real command, in a folder of its own, seeing only this test's runs."""
     runtime = Path(tempfile.mkdtemp(dir="/tmp"))

@@ -4,7 +4,7 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qfleet.actors import evaluation, rollout
+from qfleet.actors import match, rollout
 from qfleet.actors.acting_policy import ExploringPolicy
 from qfleet.actors.exploration import blend_heads, epsilon_greedy, share_of_games
 from qfleet.actors.lean_policy import LeanPolicy
@@ -74,7 +74,7 @@ def test_every_game_has_its_own_seed_also_after_a_restart(monkeypatch):
     monkeypatch.setattr("qfleet.envs.registry.CatchGames", Spy)
     for seed, steps, slot in np.ndindex(2, 2, 2):
         rollout.Rollout(small_settings({"seed": seed}), Seat(slot, 2), steps, new_ids())
-    evaluation.Match(Policy(small_settings(), CATCH), episodes=4, seed=0).step()
+    match.Match(Policy(small_settings(), CATCH), episodes=4, seed=0).step()
     assert len(set(seeds)) == len(seeds) == 20
 
 
@@ -92,26 +92,10 @@ def test_evaluation_counts_the_first_games_started(monkeypatch):
 
     lengths = [40, 1] * 10
     games = map(Timed, lengths)
-    monkeypatch.setattr(evaluation, "make_games", lambda *_: next(games))
-    match = evaluation.Match(Policy(small_settings(), CATCH), episodes=20, seed=0)
-    while not match.is_over:
-        match.step()
-    assert match.scores == lengths
-
-
-def test_evaluation_games_stay_out_of_the_replay(tmp_path, address):
-    settings = small_settings({"eval.every-steps": 500})
-    pipeline = Pipeline(settings, tmp_path, address).run_to(100)
-    evaluator = evaluation.Evaluator(settings, CATCH, pipeline.address, "evaluator")
-    assert not evaluator.tick()
-    pipeline.run_to(600)
-    steps = SegmentStore(pipeline.address).progress().steps
-    while evaluator.tick():
-        pass
-    [result] = pipeline.control.take_evaluations()
-    assert len(result.scores) == settings.eval.episodes
-    assert SegmentStore(pipeline.address).progress().steps == steps
-    pipeline.stop()
+    monkeypatch.setattr(match, "make_games", lambda *_: next(games))
+    assert (
+        match.Match(Policy(small_settings(), CATCH), episodes=20, seed=0).play().scores == lengths
+    )
 
 
 def test_an_actor_looks_for_weights_by_steps_played_and_reports_their_lag(tmp_path, address):
@@ -127,7 +111,8 @@ def test_an_actor_looks_for_weights_by_steps_played_and_reports_their_lag(tmp_pa
         actor.tick()
         pulled_at.append(actor._weights_steps)
     assert [pulled_at.count(at) for at in set(pulled_at)] == [4, 4, 4]
-    actor._pulse.beat(slot=0, extra_seconds=1)
+    actor._pulse._is_starting = False
+    actor._pulse.beat(is_starting=True)
     assert pipeline.control.status(Status()).policy_lag_steps == steps - pulled_at[-1] > 0
     pipeline.stop()
 
@@ -157,7 +142,12 @@ def test_weights_are_pulled_once_and_rewound_ones_are_accepted(address):
 
 @pytest.mark.parametrize(("torso", "games"), [("small", 1), ("small", 6), ("nature", 3)])
 @pytest.mark.parametrize(
-    "changes", [{}, {"network.dueling": False, "network.normalize": False, "bonus.beta": 0}]
+    "changes",
+    [
+        {},
+        {"network.dueling": False, "network.normalize": False, "bonus.beta": 0},
+        {"network.scale-values": True},
+    ],
 )
 def test_the_lean_policy_gives_the_networks_values(torso, games, changes):
     settings, rng = small_settings(changes | {"network.torso": torso}), np.random.default_rng(0)

@@ -82,6 +82,8 @@ def test_each_line_of_the_example_takes_effect_when_saved_on_windows(compose):
     assert services["actors"]["deploy"]["replicas"] == 4
     assert services["tensorboard"]["ports"][0]["published"] == "6007"
     assert [name for name in services if "nvidia" in json.dumps(services[name])] == ["learner"]
+    arguments = services["learner"]["build"]["args"]
+    assert arguments["TORCH_INDEX"].endswith("/cu126") and "gcc" in arguments["EXTRA_PACKAGES"]
 
 
 @pytest.mark.containers

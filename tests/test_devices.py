@@ -1,6 +1,7 @@
 """The GPU's way of learning. All that a CPU can check of it is checked there too."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,10 +14,11 @@ from qfleet.learner import residence, trainer
 from qfleet.learner.batches import BatchLoader
 from qfleet.learner.dqn import DQN
 from qfleet.learner.frames import FrameRing
-from qfleet.learner.steps import CapturedStep, CompiledStep, EagerStep, make_step
+from qfleet.learner.steps import CompiledStep, EagerStep, make_step
 from qfleet.replay.sampler import fetch_observations
 from qfleet.replay.store import SegmentStore
 
+from .commands import TRAIN_CATCH, patched
 from .helpers import (
     CATCH,
     CPU,
@@ -30,11 +32,14 @@ from .helpers import (
 )
 
 RAINBOW_PARTS = {"network.noisy": True, "network.atoms": 11}
+SCALED = {"network.scale-values": True}
 
 
 def losses(make, device=CPU, changes=None, updates=8):
     """Of a new network, over several batches, at a learning rate that changes."""
     dqn = DQN(small_settings(changes), CATCH, torch.device(device))
+    dqn.note_largest_reward(1)
+    dqn.fit(random_batch(device=device))
     step, found = make(dqn), []
     for seed in range(updates):
         dqn.resample_noise(np.random.default_rng(seed))
@@ -97,7 +102,7 @@ def test_the_ring_gathers_the_newest_frames_across_its_seam(device):
     np.testing.assert_array_equal(ring.stacks(firsts).cpu(), frames[firsts[:, None] + range(4)])
 
 
-@pytest.mark.parametrize("changes", [{}, RAINBOW_PARTS])
+@pytest.mark.parametrize("changes", [{}, RAINBOW_PARTS, SCALED])
 def test_the_update_compiles_as_one_graph_and_gives_the_same_losses(caplog, changes):
     compiled = losses(lambda dqn: CompiledStep(dqn, backend="aot_eager"), changes=changes)
     assert compiled == pytest.approx(losses(EagerStep, changes=changes), rel=1e-3)
@@ -112,7 +117,9 @@ def test_an_update_that_does_not_compile_still_runs(caplog):
     assert caplog.text.count("did not compile") == 1
 
 
-@pytest.mark.parametrize("changes", [{}, RAINBOW_PARTS, {"learner.optimizer": "rmsprop"}])
+@pytest.mark.parametrize(
+    "changes", [{}, RAINBOW_PARTS, SCALED, SCALED | RAINBOW_PARTS, {"learner.optimizer": "rmsprop"}]
+)
 def test_nothing_in_an_update_reads_from_the_device(changes):
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
@@ -143,7 +150,15 @@ def test_mixed_precision_is_close_to_full_precision(device, monkeypatch):
 
 @NEEDS_CUDA
 @pytest.mark.parametrize(
-    ("optimizer", "parts"), [("adam", {}), ("soap", {}), ("rmsprop", {}), ("adam", RAINBOW_PARTS)]
+    ("optimizer", "parts"),
+    [
+        ("adam", {}),
+        ("soap", {}),
+        ("rmsprop", {}),
+        ("adam", RAINBOW_PARTS),
+        ("adam", SCALED),
+        ("adam", SCALED | RAINBOW_PARTS),
+    ],
 )
 def test_the_captured_update_gives_the_eager_ones_losses(optimizer, parts, caplog):
     changes = parts | {"learner.optimizer": optimizer, "network.torso": "nature"}
@@ -153,14 +168,26 @@ def test_the_captured_update_gives_the_eager_ones_losses(optimizer, parts, caplo
     assert "more slowly" not in caplog.text
 
 
+READS_BACK = """
+from qfleet.learner.steps import CompiledStep
+CompiledStep._compile = lambda step, batch: step._loss
+run = CompiledStep.run
+CompiledStep.run = lambda step, batch: batch.discounts.sum().item() is None or run(step, batch)
+"""
+
+
 @NEEDS_CUDA
-def test_an_update_that_cannot_be_captured_still_runs(caplog):
-    def make(dqn):
-        def reads_back(batch):
-            batch.discounts.sum().item()
-            return dqn.descend(*dqn.loss(dqn.prepare(batch)))
+def test_after_a_failed_capture_a_new_process_trains_without_a_graph(qfleet):
+    line = TRAIN_CATCH.replace("--device cpu", "--device cuda")
+    train = qfleet.start(f"{line} --steps 3k", **patched(Path.cwd(), READS_BACK))
+    output = train.stdout.read()
+    assert train.wait() == 0 and output.count("was not captured") == 1, output
+    assert qfleet.status("run")["updates"] == pytest.approx(2800 * 0.25 / 16, abs=2)
 
-        return CapturedStep(reads_back, dqn.device)
 
-    assert losses(make, "cuda") == pytest.approx(losses(EagerStep, "cuda"), rel=0.01)
-    assert "not captured" in caplog.text
+@NEEDS_CUDA
+def test_status_says_when_the_frames_no_longer_fit_on_the_gpu(qfleet):
+    line = TRAIN_CATCH.replace("--device cpu", "--device cuda")
+    qfleet.start(f"{line} --sync --no-learner.compile --replay.resident-bytes 20M")
+    qfleet.status_when("run", lambda status: (status["gpu_frames_share"] or 1) < 1)
+    assert "no longer fit on the GPU" in qfleet("status")

@@ -51,6 +51,7 @@ from .helpers import (
 )
 
 GAMMA, SHARE, LAST_VALUE = 0.9, 0.1, 5.0
+GAMMAS = {"gamma": GAMMA, "bonus.gamma": 0.5}
 
 
 def test_most_games_explore_where_rewards_are_sparse_and_few_where_they_are_dense():
@@ -74,9 +75,9 @@ def test_the_learner_gives_games_their_roles_also_on_a_resume(tmp_path, address,
 def test_explorers_rewards_do_not_end_a_search():
     search, frames = Search(small_settings()), np.zeros((17, 84, 84), np.uint8)
     [rich] = cut_into_segments(frames, [1] * 16, Ending.TERMINAL, 16, 3, new_ids())
-    search.follow(replace(rich, novelty_weight=1))
+    search.follow(replace(rich, novelty_weight=1), 0)
     assert search.is_on
-    search.follow(rich)
+    search.follow(rich, 1)
     assert not search.is_on
 
 
@@ -235,6 +236,23 @@ def test_a_search_that_has_succeeded_is_drawn_no_more(tmp_path, address, is_save
     assert drawn_sequences(resumed) == before & scored
 
 
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+@pytest.mark.parametrize("rewarded_at", [100, 600], ids=["a pause", "success"])
+def test_a_resume_labels_each_step_as_it_was_when_it_arrived(
+    tmp_path, address, ending, rewarded_at
+):
+    settings = small_settings({"env": "maze", "games": 2, "replay.ratio": 0.1})
+    pipeline = Pipeline(settings, tmp_path, address).run_to(rewarded_at)
+    push_rewards(pipeline, 3)
+    pipeline.run_to(900).learner.save()
+    ingest = getattr(pipeline.run_to(1800), ending)().learner.ingest
+    assert ingest.search.is_on == (rewarded_at == 100)
+    resumed = Pipeline(settings, tmp_path, address).stop().learner.ingest
+    before, after = (it.index._transitions[: ingest.index.added] for it in (ingest, resumed))
+    assert before["is_search"].any()
+    np.testing.assert_array_equal(after, before)
+
+
 def test_a_step_of_no_relevance_to_novelty_moves_neither_the_network_nor_its_priority():
     def result(novelty_return, relevance):
         batch = random_batch()
@@ -253,23 +271,40 @@ def test_score_bootstraps_from_the_target_and_novelty_from_the_online_network():
             network.output.weight.zero_()
             network.output.bias[:] = value
     batch.returns[:], batch.floors[:, 0] = 0, torch.tensor([1, 3])
-    np.testing.assert_allclose(dqn._targets(dqn.prepare(batch)), [[1.8, 0.9], [3, 0.9]])
+    np.testing.assert_allclose(dqn._targets(dqn.prepare(batch))[0], [[1.8, 0.9], [3, 0.9]])
+
+
+def test_with_a_distribution_too_novelty_bootstraps_from_the_online_network():
+    settings = small_settings({"network.dueling": False, "network.atoms": 3})
+    dqn, batch = DQN(settings, CATCH, CPU), random_batch(1)
+    with torch.no_grad():
+        for network, logits in (dqn.online, [99.0, 0, 0]), (dqn.target, [0, 0, 99.0]):
+            network.output.weight.zero_()
+            network.output.bias[:] = torch.tensor(logits).repeat(2 * 3)
+    batch.returns[:], batch.discounts[:] = 0, 1
+    found = dqn._targets(dqn.prepare(batch))[0]
+    np.testing.assert_allclose(found, [[[0, 0, 1], [1, 0, 0]]], atol=1e-6)
 
 
 @pytest.mark.parametrize(
-    ("is_search", "rewards_at", "floored_steps"),
-    [(True, {99: 1}, 100), (True, {9: 1, 10: -2}, 0), (False, {99: 1}, 0)],
+    ("is_search", "clips", "rewards_at", "floored_steps"),
+    [
+        (True, True, {99: 1}, 100),
+        (True, True, {9: 1, 10: -2}, 0),
+        (False, True, {99: 1}, 0),
+        (True, False, {99: 1}, 0),
+    ],
 )
-def test_only_the_way_to_a_searchs_gain_is_imitated(is_search, rewards_at, floored_steps):
+def test_only_the_way_to_a_searchs_gain_is_imitated(is_search, clips, rewards_at, floored_steps):
     index, gammas = ReplayIndex(ReplaySettings(), 2, 10**9), np.array([GAMMA, 0.5])
-    targets = MonteCarloTargets(0, gammas, index, None)
+    targets = MonteCarloTargets(small_settings(GAMMAS | {"clip-rewards": clips}), index, None)
     frames, rewards = np.zeros((501, 84, 84), np.uint8), [rewards_at.get(t, 0) for t in range(500)]
     for segment in cut_into_segments(frames, rewards, Ending.TERMINAL, 64, 3, new_ids()):
         both = np.stack([segment.rewards, np.full_like(segment.rewards, -0.05)], axis=1)
         transitions = to_transitions(segment, len(segment.encode()), both, gammas, 3)
         index.add(segment.id, 1, transitions)
         index.update_priorities(np.arange(index.added), np.zeros(index.added))
-        targets.add(segment, both[: len(transitions)], is_search)
+        targets.add(segment, 0, both[: len(transitions)], is_search)
     expected = np.full((500, 2), -np.inf)
     expected[:floored_steps, 0] = GAMMA ** np.arange(floored_steps)[::-1]
     np.testing.assert_allclose(index._transitions["floors"][:500], expected, rtol=1e-5)
@@ -281,8 +316,8 @@ def test_the_way_to_more_novelty_than_usual_is_imitated():
     frames, rewards = np.zeros((6, 84, 84), np.uint8), np.array([[0] * 5, [-1, -1, -1, 5, -2]]).T
     [segment] = cut_into_segments(frames, [0] * 5, Ending.TERMINAL, 64, 1, new_ids())
     index.add(segment.id, 1, to_transitions(segment, len(segment.encode()), rewards, gammas, 1))
-    targets = MonteCarloTargets(0, gammas, index, None)
-    targets.add(segment, rewards, is_search=True)
+    targets = MonteCarloTargets(small_settings(GAMMAS), index, None)
+    targets.add(segment, 0, rewards, is_search=True)
     score, novelty = index._transitions["floors"][:5].T.tolist()
     assert score == [-np.inf] * 5 and novelty == [-np.inf, -np.inf, 1, 4, -np.inf]
 
@@ -307,7 +342,8 @@ def test_a_repeated_frame_earns_nothing_except_under_the_papers_rule(head, paid)
 def mixed(episodes, n_steps=1, segment_steps=4, lost=None, capacity=100):
     """The replay's returns and discounts, after episodes of one game as (rewards, ending)."""
     index, gammas = ReplayIndex(ReplaySettings(capacity=capacity), 1, 10**9), np.array([GAMMA])
-    mixer = MonteCarloTargets(SHARE, gammas, index, lambda it: LAST_VALUE * it[-1, 0, :1])
+    settings = small_settings({"gamma": GAMMA, "bonus.beta": 0, "learner.monte-carlo-share": SHARE})
+    mixer = MonteCarloTargets(settings, index, lambda it: LAST_VALUE * it[-1, 0, :1])
     segments, ids = [], new_ids()
     for rewards, ending in episodes:
         frames = np.zeros((len(rewards) + 1, 84, 84), np.uint8)
@@ -318,7 +354,7 @@ def mixed(episodes, n_steps=1, segment_steps=4, lost=None, capacity=100):
             rewards = segment.rewards[:, None]
             transitions = to_transitions(segment, len(segment.encode()), rewards, gammas, n_steps)
             index.add(segment.id, 1, transitions)
-            mixer.add(segment, rewards[: len(transitions)], is_search=False)
+            mixer.add(segment, number, rewards[: len(transitions)], is_search=False)
     # With equal priorities, a draw of the window's size takes each transition once.
     draw = index.draw(len(index), np.random.default_rng(0))
     held = draw.transitions[np.argsort(draw.numbers)]
@@ -367,18 +403,18 @@ def test_an_episode_longer_than_the_replay_mixes_only_what_is_still_held():
 
 
 def test_dqn_cts_trains_and_its_mixed_targets_come_back_after_a_stop(tmp_path, address):
-    def discounts(pipeline):
-        return pipeline.learner.ingest.index._transitions["discounts"][:, 0]
+    def held(pipeline):
+        return pipeline.learner.ingest.index._transitions
 
     changes = {"preset": "dqn-cts", "games": 2, "replay.min-steps": 200, "replay.capacity": 1000}
     settings = preset_settings("maze", changes | {"replay.ratio": 1, "replay.segment-steps": 16})
-    first = Pipeline(settings, tmp_path, address).run_to(260).stop()
+    first = Pipeline(settings, tmp_path, address).run_to(260)
+    first.learner.dqn.sync_target()  # A time limit's value came from the one before.
+    discounts = held(first.stop())["discounts"]
     assert first.learner.dqn.updates and settings.heads == 1
-    assert np.isclose(discounts(first), 0.9 * 0.99).sum() == 200
-    assert np.isclose(discounts(first), 0.99).sum() == first.learner.ingest.steps - 200
-    np.testing.assert_array_equal(
-        discounts(Pipeline(settings, tmp_path, address).stop()), discounts(first)
-    )
+    assert np.isclose(discounts, 0.9 * 0.99).sum() == 200
+    assert np.isclose(discounts, 0.99).sum() == first.learner.ingest.steps - 200
+    np.testing.assert_array_equal(held(Pipeline(settings, tmp_path, address).stop()), held(first))
 
 
 def test_the_documented_density_model_counts_each_frame_once_across_resumes(qfleet, address):

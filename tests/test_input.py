@@ -1,18 +1,22 @@
 """Settings as users give them, good and bad."""
 
 import shlex
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import torch
 
 from qfleet.agent.config import read_toml, to_settings
+from qfleet.agent.errors import QfleetError
 from qfleet.agent.run_folder import RunFolder
 from qfleet.cli.main import main
 from qfleet.deploy import supervisor
 from qfleet.deploy.job import Network
 from qfleet.deploy.launch import plan_launch
 from qfleet.deploy.locks import lock
+from qfleet.deploy.processes import Child
+from qfleet.deploy.servers import find_redis_server, own_redis_address, wait_for_redis
 
 from .helpers import Pipeline, small_settings
 
@@ -190,6 +194,67 @@ def test_a_resume_is_checked_against_the_checkpoint(refusal, address):
     config.write_text(config.read_text().replace('"small"', '"nature"'))
     assert "network.torso cannot change" in refusal("train --run run")
     assert "network.torso cannot change" in refusal("eval run")
+
+
+def test_a_run_that_has_lost_its_checkpoints_is_left_as_it_is(refusal, address):
+    folder = Pipeline(small_settings(), Path("run"), address).run_to(300).stop().folder
+    for path in folder.checkpoints_newest_first():
+        path.unlink()
+    assert "checkpoints are missing" in refusal("train --run run")
+
+
+def test_a_table_of_episodes_with_semicolons_is_left_as_it_is(refusal, address):
+    path = Pipeline(small_settings(), Path("run"), address).run_to(300).stop().folder.episodes
+    path.write_text(path.read_text().replace(",", ";").replace(".", ","))
+    assert "commas between its columns" in refusal("train --run run")
+
+
+@pytest.mark.parametrize(
+    ("card", "cuda", "is_listed", "expected"),
+    [
+        ("NVIDIA A100, 550.54.15, 8.0", "13.0", False, "driver 580 .* is 550.* torch==.*cu126"),
+        ("Tesla V100, 580.65.06, 7.0", "13.0", True, "capability 7.5.* has 7.0.* torch==.*cu126"),
+        ("NVIDIA H100, 580.65.06, 9.0", None, False, "without CUDA.* torch==.*cu130"),
+        ("Tesla K80, 470.57.02", "13.0", False, "No build fits"),
+    ],
+)
+def test_a_card_that_pytorch_cannot_use_is_named_with_the_way_out(
+    qfleet, monkeypatch, card, cuda, is_listed, expected
+):
+    Path("nvidia-smi").write_text(f"#!/bin/sh\necho '{card}'\n")
+    Path("nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=":")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    for name, value in {
+        "is_available": is_listed,
+        "device_count": 1,
+        "get_arch_list": ["sm_75", "sm_90", "compute_120"],
+        "get_device_capability": (7, 0),
+        "get_device_name": "Tesla V100",
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    with pytest.raises(QfleetError, match=expected):
+        plan_launch({"env": "pong"}, Path("run"), Network())
+    assert plan_launch({"env": "pong", "device": "cpu"}, Path("run"), Network()).device == "cpu"
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert plan_launch({"env": "pong"}, Path("run"), Network()).device == "cpu"
+
+
+def test_a_redis_in_cluster_mode_is_refused(refusal, qfleet):
+    address, socket = own_redis_address(qfleet.runtime), qfleet.runtime / "redis.sock"
+    options = f"--port 0 --bind 127.0.0.1 --unixsocket {socket} --dir {qfleet.runtime}"
+    options += " --cluster-enabled yes"
+    with closing(Child([find_redis_server(), *options.split()], qfleet.runtime)) as server:
+        wait_for_redis(server, address)
+        assert "cluster mode" in refusal(f"train catch --redis {address.url}")
+
+
+def test_a_redis_that_says_nothing_of_its_memory_works(qfleet, address, monkeypatch):
+    monkeypatch.setattr("redis.Redis.info", lambda *_: {"redis_version": "7.0.0"})
+    plan_launch({"env": "catch", "device": "cpu"}, Path("run"), Network(redis=address))
+    assert Pipeline(small_settings(), Path("run"), address).run_to(300).stop().learner.dqn.updates
 
 
 def test_without_a_server_the_command_says_how_to_get_one(refusal, monkeypatch):

@@ -17,7 +17,7 @@ from qfleet.learner.batches import Batch
 from qfleet.learner.counts import pseudo_count
 from qfleet.learner.dqn import DQN
 from qfleet.learner.histograms import VECTOR_BINS, Histograms, to_bins
-from qfleet.learner.loss import target_distributions
+from qfleet.learner.loss import projected
 from qfleet.learner.optimizers import CentredRMSProp
 from qfleet.replay.weights import Weights
 
@@ -202,17 +202,18 @@ def test_rainbows_loss():
     settings = preset("rainbow", {"network.atoms": 3})
     result = loss_with_outputs(settings, outputs(online), outputs(target), reward=1, discount=0.5)
     # The online network prefers action 0. Its atoms move to -4, 1 and 6.
-    projected = [0.5 * 0.4, 0.5 * 0.6 + 0.25 * 0.9 + 0.25 * 0.4, 0.25 * 0.1 + 0.25 * 0.6]
-    kl = sum(m * math.log(m / p) for m, p in zip(projected, online, strict=True))
+    masses = [0.5 * 0.4, 0.5 * 0.6 + 0.25 * 0.9 + 0.25 * 0.4, 0.25 * 0.1 + 0.25 * 0.6]
+    kl = sum(m * math.log(m / p) for m, p in zip(masses, online, strict=True))
     assert (result.loss, *result.td_errors, *result.mean_q) == pytest.approx(
         (0.5 * kl, kl, 3), rel=1e-5
     )
 
 
 def test_a_distribution_keeps_its_mass_on_an_atom_and_past_the_ends():
-    returns, support = torch.tensor([[0.0], [1], [-50]]), torch.tensor([-1.0, 0, 1])
+    values = torch.tensor([[[0.0, 0, 0]], [[0, 1, 2]], [[-51, -50, -49]]])
     probabilities = torch.tensor([0.25, 0.25, 0.5]).expand(3, 1, 3)
-    found = target_distributions(returns, torch.tensor([[0.0], [1], [1]]), probabilities, support)
+    found, cut = projected(values, probabilities, torch.tensor([[-1.0, 0, 1]]))
+    assert cut[:, 0].tolist() == [0, 0.5, 48.75]
     assert found[:, 0].tolist() == [[0, 1, 0], [0, 0.25, 0.75], [1, 0, 0]]
 
 
@@ -239,6 +240,12 @@ def test_noise_varies_actors_values_and_is_learned_but_stays_out_of_evaluation()
     assert (actor.head_values(images) != actor.head_values(images)).all()
 
 
+def test_a_noisy_output_layer_starts_as_in_its_paper():
+    output = DQN(preset("rainbow"), CATCH, CPU).online.output
+    assert output.weight.abs().max().item() == pytest.approx(1 / 512**0.5, rel=0.01)
+    assert output.weight_sigma.unique().item() == pytest.approx(0.5 / 512**0.5)
+
+
 def test_the_papers_schedules():
     nature, rainbow = preset("nature"), preset("rainbow")
     assert nature.learner.batch_size / nature.replay.ratio == 4
@@ -247,6 +254,7 @@ def test_the_papers_schedules():
     assert found == pytest.approx([1, 0.55, 0.1])
     found = [importance_exponent(rainbow.replay, steps) for steps in (0, 25_000_000, 50_000_000)]
     assert found == pytest.approx([0.4, 0.7, 1])
+    assert preset("apex").replay.ratio == pytest.approx(19 * 512 / 12_500, abs=0.05)
     assert importance_exponent(preset("apex").replay, 10**9) == 0.4
 
 

@@ -175,7 +175,7 @@ def test_a_number_that_was_still_in_the_warm_up_stays_in_bounds():
     assert 0 < near < far < 15
 
 
-def test_rewards_are_clipped_in_atari_presets_only(noise):
+def test_rewards_are_clipped_on_atari_only(noise):
     for preset in (
         "quick",
         "fleet",
@@ -188,7 +188,8 @@ def test_rewards_are_clipped_in_atari_presets_only(noise):
         "pixels",
     ):
         is_for_atari = preset in ("quick", "fleet", "nature", "apex", "rainbow")
-        assert noise(BINARY, changes={"preset": preset}).clip_rewards == is_for_atari
+        assert preset_settings("pong", {"preset": preset}).clip_rewards == is_for_atari
+        assert not noise(BINARY, changes={"preset": preset}).clip_rewards
 
 
 def test_the_guides_environment_network_features_and_policy_work(qfleet, address):

@@ -7,13 +7,14 @@ import stat
 import subprocess
 import sys
 from pathlib import Path
+from urllib.error import HTTPError
 
 import pytest
 
 from qfleet.agent.errors import QfleetError
 from qfleet.deploy.live_runs import live_runs
 
-from .commands import LIGHT, QFLEET, descendants, require
+from .commands import LIGHT, QFLEET, descendants, fetch, require, wait_for
 from .machines import isolate
 
 TRACE = "strace -f -qq --seccomp-bpf -e signal=none -e trace=bind,connect,sendto,sendmsg,sendmmsg"
@@ -84,6 +85,30 @@ def test_redis_and_rays_token_are_for_their_owner_alone(qfleet):
     qfleet("stop")
     stored = b"".join(path.read_bytes() for path in Path("run").rglob("*") if path.is_file())
     assert token.encode() not in stored and bytes(run.private_folder) not in stored
+
+
+def test_tensorboard_answers_only_at_a_link_that_its_owner_alone_is_told(qfleet):
+    train = qfleet.start(f"train catch --run run {LIGHT} --sync")
+    link = qfleet.status_when("run", lambda status: status["tensorboard"])["tensorboard"]
+    root, secret = link.rstrip("/").rsplit("/", 1)
+    assert len(secret) >= 32 and link in qfleet("status")
+    wait_for(lambda: fetch(f"{link}data/runs") == ["."])
+    for path in (
+        "",
+        "data/runs",
+        "data/environment",
+        f"{secret[:-1]}/data/runs",
+        "experiment/x/data/runs",
+    ):
+        with pytest.raises(HTTPError) as refusal:
+            fetch(f"{root}/{path}")
+        assert secret not in refusal.value.read().decode() + str(refusal.value.headers)
+    assert not any(secret in " ".join(process.cmdline()) for process in descendants(train))
+    live = [path.read_bytes() for path in Path("run").glob("*.json")]
+    qfleet("stop")
+    assert link in train.stdout.read()
+    stored = [path.read_bytes() for path in Path("run").rglob("*") if path.is_file()]
+    assert secret.encode() not in b"".join(live + stored)
 
 
 def test_a_runtime_folder_that_others_can_enter_is_refused(qfleet):

@@ -11,10 +11,8 @@ from threading import Event
 import numpy as np
 import pytest
 import redis
-import safetensors.numpy
 
 from qfleet.actors.actor import Actor
-from qfleet.agent import load_policy
 from qfleet.agent.checkpoints import load_checkpoint
 from qfleet.agent.errors import QfleetError
 from qfleet.agent.spaces import Spaces
@@ -26,7 +24,7 @@ from qfleet.learner import saver
 from qfleet.learner.charts import EPISODE_SPACING, REPORT_SPACING, Charts
 from qfleet.learner.ingest import Arrival
 from qfleet.learner.places import Places
-from qfleet.replay.control import Control, Evaluation
+from qfleet.replay.control import Control
 from qfleet.replay.log import Record
 from qfleet.replay.segment import Ending
 from qfleet.replay.store import SegmentStore
@@ -242,21 +240,6 @@ def test_a_checkpoint_of_the_nature_network_is_under_100_mb(tmp_path, address, o
     assert len(paths) == 2 and paths[0].stat().st_size < 100e6
 
 
-def test_the_best_policy_outlasts_worse_ones_and_a_resume(tmp_path, address):
-    def evaluate(pipeline, score):
-        weights = pipeline.learner.dqn.weights().arrays()
-        encoded = safetensors.numpy.save(weights)
-        pipeline.control.send_evaluation(Evaluation(steps=1, scores=[score], safetensors=encoded))
-        pipeline.stop()
-        return weights["output.weight"]
-
-    evaluate(Pipeline(small_settings(), tmp_path, address).run_to(300), -5)
-    best = evaluate(Pipeline(small_settings(), tmp_path, address).run_to(600), -1)
-    worse = evaluate(Pipeline(small_settings(), tmp_path, address).run_to(900), -2)
-    kept = load_policy(tmp_path, best=True).network.get_state()["output.weight"]
-    assert (kept == best).all() and (kept != worse).any()
-
-
 def test_tensorboard_files_stay_under_500_mb_over_200_million_frames(tmp_path):
     """At worst a report or a game ends at every step. One stretch gives the size of the whole."""
     settings, first, last = small_settings(), 20_000_000, 20_040_000
@@ -274,14 +257,14 @@ def test_tensorboard_files_stay_under_500_mb_over_200_million_frames(tmp_path):
     assert 0 < stretch_bytes * stretches * explorers_and_losses < 500e6
 
 
-def test_errors_that_repeat_end_a_run_but_deaths_with_progress_do_not():
+def test_errors_and_deaths_end_a_run_only_with_no_progress_between_them():
     strikes = Strikes("actor 0")
     for progress in range(100):
         strikes.died("killed", progress)
     with pytest.raises(QfleetError, match="10 times with no progress"):
         for _ in range(9):
             strikes.died("killed", 99)
-    strikes.raised("Traceback\nValueError")
-    strikes.raised("Traceback\nValueError")
+    for progress in [*range(100), 99]:
+        strikes.raised("Traceback\nValueError", progress)
     with pytest.raises(QfleetError, match="Traceback\nValueError"):
-        strikes.raised("Traceback\nValueError")
+        strikes.raised("Traceback\nValueError", 99)

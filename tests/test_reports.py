@@ -8,7 +8,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from qfleet.agent.history import record_settings
 from qfleet.agent.run_folder import RunFolder
+from qfleet.agent.settings import changed
 from qfleet.agent.status import Status, write_status
 from qfleet.cli.main import main
 from qfleet.experiments import statistics
@@ -17,6 +19,7 @@ from qfleet.experiments.published import human_normalised, published_curves
 from .helpers import small_settings
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+HEADER = "step,seconds,actor,score,length,novelty_weight"
 X = [[0.9, 0.1, 2.4, 0.55], [1.1, 0.3, 0.8, 0.6], [0.7, 0.2, 1.9, 0.2], [1, 0, 3.1, 0.75]]
 X += [[0.4, 0.3, 1.2, 0.5]]
 Y = [[0.5, 0.1, 1, 0.65], [0.8, 0, 1.4, 0.3], [0.9, 0.25, 0.6, 0.1], [0.3, 0.15, 2.2, 0.45]]
@@ -27,7 +30,7 @@ def make_run(name, score, steps=1000, **changes):
     (folder := RunFolder(Path("runs", name))).path.mkdir(parents=True)
     folder.write_settings(small_settings({"env": "pong"} | changes))
     write_status(folder, Status(state="finished", steps=steps))
-    rows = ["step,seconds,actor,score,length,novelty_weight"]
+    rows = [HEADER]
     for step in range(5, steps + 1, 5):
         rows += [f"{step},{step},0,{score if step > 500 else -20},5,0", f"{step},{step},0,999,5,1"]
     folder.episodes.write_text("\n".join(rows) + "\n")
@@ -103,7 +106,7 @@ def test_runs_are_grouped_by_what_differs_and_protocols_stay_apart(qfleet):
 def test_fewer_games_for_score_do_not_lower_a_rising_score(qfleet):
     for name, games_in_a_round in ("few", 2), ("many", 16):
         rows = [f"{250 * n},{n},0,{n},5,0\n" for n in range(1, 5) for _ in range(games_in_a_round)]
-        make_run(name, 0, seed=games_in_a_round).episodes.write_text("header\n" + "".join(rows))
+        make_run(name, 0, seed=games_in_a_round).episodes.write_text(f"{HEADER}\n" + "".join(rows))
     report()
     assert [float(row["score"]) for row in table("sticky-runs")] == [4, 4]
 
@@ -148,3 +151,25 @@ def test_names_stay_text_and_the_page_needs_nothing_else(qfleet, monkeypatch):
     assert links and all(link.startswith(("data:", "#")) for link in links)
     assert f"'{name}" in [row["run"] for row in table("sticky-runs")]
     assert ElementTree.parse("report-files/sticky-pong-by-time.svg").getroot().tag.endswith("svg")
+
+
+def test_no_step_is_credited_to_a_setting_that_came_after_it(qfleet):
+    make_run("plain", 5, **{"learner.learning-rate": 0.01})
+    folder = make_run("changed", 7)
+    record_settings(folder, changed(folder.read_settings(), {"learner.learning-rate": 0.01}), 600)
+    edited = make_run("edited, never resumed", 9, seed=1)
+    record_settings(edited, edited.read_settings(), 1000)
+    edited.config.write_text(edited.config.read_text().replace("0.0004", "0.01"))
+    report()
+    assert {row["score"]: row["variant"] for row in table("sticky-runs")} == {
+        "5.0": "learner.learning-rate = 0.01",
+        "7.0": "learner.learning-rate = 0.0004, then learner.learning-rate = 0.01 from step 600",
+        "9.0": "learner.learning-rate = 0.0004",
+    }
+
+
+def test_a_table_of_episodes_that_was_sorted_gives_the_same_report(qfleet):
+    path = make_run("a", 5).episodes
+    before, (header, *rows) = report() and table("sticky-curves"), path.read_text().splitlines()
+    path.write_text("\r\n".join([header, *sorted(rows, reverse=True)]), "utf-8-sig", newline="")
+    assert (report() and table("sticky-curves")) == before

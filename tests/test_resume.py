@@ -9,13 +9,25 @@ import safetensors.numpy
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from qfleet.agent import load_policy
-from qfleet.agent.checkpoints import load_checkpoint, save_checkpoint
+from qfleet.agent.checkpoints import load_checkpoint, read_file, save_checkpoint
+from qfleet.agent.episode_table import read_episodes
 from qfleet.agent.errors import QfleetError
+from qfleet.envs.catch import CatchGames
 from qfleet.learner.dqn import Diverged
+from qfleet.replay.log import SegmentLog
 from qfleet.replay.store import SegmentStore
 from qfleet.replay.weights import WeightsChannel
 
-from .helpers import Pipeline, assert_same_arrays, fetch_batch, random_batch, small_settings, update
+from .helpers import (
+    Pipeline,
+    assert_same_arrays,
+    fetch_batch,
+    logged_segments,
+    random_batch,
+    random_frames,
+    small_settings,
+    update,
+)
 
 
 def drawn_batch(pipeline):
@@ -70,7 +82,9 @@ def test_a_stop_keeps_every_step_that_was_played(tmp_path, address):
     assert status.steps == status.replay_steps == 64 * ticks
 
 
-def test_after_a_kill_steps_and_counts_follow_the_log_and_no_updates_are_owed(tmp_path, address):
+def test_after_a_kill_steps_and_counts_follow_the_log_and_the_lost_updates_are_made_up(
+    tmp_path, address
+):
     settings = small_settings()
     killed = Pipeline(settings, tmp_path, address).run_to(500)
     killed.learner.save()
@@ -85,10 +99,19 @@ def test_after_a_kill_steps_and_counts_follow_the_log_and_no_updates_are_owed(tm
         assert_same_arrays(resumed.learner.ingest.get_state()[1][name], groups[name])
     while resumed.learner.tick():
         pass
-    slack_updates = 3 * 4 * 16 // 16
-    assert saved_updates <= resumed.learner.dqn.updates <= saved_updates + slack_updates
-    assert killed.learner.dqn.updates > saved_updates + 4 * slack_updates
-    resumed.stop()
+    status = resumed.stop().learner.status()
+    assert killed.learner.dqn.updates > saved_updates + 40
+    assert status.samples == pytest.approx(status.steps - 200, abs=2 * 16)
+
+
+def test_a_run_killed_near_its_end_finishes_with_its_replay_ratio(tmp_path, address):
+    settings = small_settings({"steps": 1000})
+    Pipeline(settings, tmp_path, address).run_to(1000).kill()
+    resumed = Pipeline(settings, tmp_path, address)
+    assert resumed.learner.dqn.updates == 0
+    while not resumed.loop.is_done:
+        resumed.tick()
+    assert resumed.learner.status().samples == pytest.approx(800, abs=2 * 16)
 
 
 def test_curves_never_run_backwards_and_earlier_points_stay(tmp_path, address, monkeypatch):
@@ -107,6 +130,8 @@ def test_curves_never_run_backwards_and_earlier_points_stay(tmp_path, address, m
     curves = [[event.step for event in events.Tensors(tag)] for tag in tags]
     assert all(curve == sorted(curve) for curve in curves)
     assert sorted(curves[0] + curves[1]) == episode_steps(resumed)
+    rewound = read_episodes(resumed.folder.rewound_episodes).rows["step"]
+    assert rewound[0] < 1000 and rewound[-1] > 1400
 
 
 def test_a_kill_in_the_middle_of_a_save_leaves_the_last_checkpoint(tmp_path, address, monkeypatch):
@@ -145,7 +170,51 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(
     assert newest.name in caplog.text
     assert resumed.learner.dqn.updates == updates
     assert resumed.learner.ingest.steps == pipeline.learner.ingest.steps
+    kept = resumed.folder.checkpoints_newest_first()
+    assert [read_file(resumed.folder, it).description["updates"] for it in kept] == [updates] * 2
     resumed.stop()
+
+
+@pytest.mark.parametrize("less_room", [{"replay.capacity": 300}, {"replay.max-bytes": "1M"}])
+def test_a_resume_with_less_room_destroys_no_replay(tmp_path, address, monkeypatch, less_room):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(
+        CatchGames, "_draw", lambda games: random_frames(len(games.observations), rng) // 128
+    )
+    monkeypatch.setattr(SegmentLog.__init__, "__defaults__", (100_000,))
+    changes = {"replay.capacity": 1500, "replay.ratio": 0.1}
+    settings = small_settings(changes)
+    Pipeline(settings, tmp_path, address).run_to(2500).stop()
+    for _ in range(2):
+        small = Pipeline(small_settings(changes | less_room), tmp_path, address).stop()
+    assert small.learner.status().replay_steps < 800
+    assert Pipeline(settings, tmp_path, address).stop().learner.status().replay_steps > 1480
+    assert sum(segment.new_steps for segment in logged_segments(small.folder)) < 1700
+
+
+@pytest.mark.parametrize(
+    "save_again",
+    [
+        lambda header, rows: "\ufeff" + "\r\n".join([header, *rows]),
+        lambda header, rows: "\n".join(
+            [header, *sorted(rows, key=lambda it: it.split(",")[3]), ",,,,,", ""]
+        ),
+        lambda header, rows: "".join(f'"a, note",{line}\n' for line in [header, *rows]),
+        lambda header, rows: "\n".join([header, *rows, "99999,1"]),
+        lambda header, rows: "\n".join([header, *rows[:20], ""]),
+    ],
+    ids=["on Windows", "sorted", "with a column", "torn", "cut short"],
+)
+def test_a_table_of_episodes_that_was_saved_again_keeps_its_rows(tmp_path, address, save_again):
+    path = Pipeline(small_settings(), tmp_path, address).run_to(400).stop().folder.episodes
+    before, (header, *rows) = read_episodes(path).rows, path.read_text().splitlines()
+    path.write_text(save_again(header, rows), newline="")
+    read = read_episodes(path).rows
+    np.testing.assert_array_equal(read, before[: max(20, len(read))])
+    status = Pipeline(small_settings(), tmp_path, address).run_to(600).stop().learner.status()
+    after = read_episodes(path).rows
+    np.testing.assert_array_equal(after[: len(before)], before)
+    assert len(after) == status.episodes > len(before)
 
 
 def test_a_run_shared_without_its_replay_warms_up_again(tmp_path, address):

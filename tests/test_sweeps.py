@@ -20,16 +20,13 @@ from .commands import descendants, still_running, wait_for, write_documented_fil
 from .helpers import Pipeline, assert_log_counts_each_segment_once
 
 FRAGILE_WORLD = """
-import time
+import sys, time
 from pathlib import Path
 from qfleet.envs.grid import GridWorld
 
 class World(GridWorld):
-    steps = 0
-
     def step(self, action):
-        self.steps += 1
-        assert self.steps < 5 or not Path(self.flag).exists(), "out of order"
+        assert "sweep" in sys.argv or not Path(self.flag).exists(), "out of order"
         time.sleep(0.01 * Path("slow").exists())
         return super().step(action)
 

@@ -10,6 +10,7 @@ from qfleet.learner.bonus import BonusScorer, head_rewards
 from qfleet.learner.counts import CTS, exploration_bonus, pseudo_count, to_symbols
 from qfleet.learner.dqn import DQN, Diverged
 from qfleet.learner.loss import best_actions, huber, taken, td_targets, weighted_mean
+from qfleet.learner.optimizers import make_optimizer
 from qfleet.learner.soap import SOAP
 from qfleet.replay.segment import Ending
 
@@ -31,10 +32,18 @@ def test_targets_of_a_worked_example():
     target = torch.tensor([[[10.0, 20, 30], [1, 2, 3]]])
     returns, discount = torch.tensor([[1.0, 0.25]]), torch.tensor([[0.5, 0.5]])
     # Score follows action 0. Novelty follows action 1, the best for both heads summed.
-    double, plain = (taken(target, best_actions(chooser)) for chooser in (online, target))
+    double, plain = (
+        taken(target, best_actions(chooser, torch.ones(2, 1))) for chooser in (online, target)
+    )
     assert td_targets(returns, discount, double).tolist() == [[6, 1.25]]
     assert td_targets(returns, discount, plain).tolist() == [[16, 1.75]]
     assert td_targets(returns, 0 * discount, double).tolist() == [[1, 0.25]]
+
+
+def test_novelty_counts_in_units_of_the_largest_reward():
+    q = torch.tensor([[[3000.0, 2000, 0], [0, 2, 2.5]]])
+    assert best_actions(q, torch.tensor([[1], [1000]])).tolist() == [[0, 1]]
+    assert best_actions(q, torch.tensor([[1], [1]])).tolist() == [[0, 0]]
 
 
 def test_loss_of_a_worked_example():
@@ -142,11 +151,11 @@ def test_shifts_stay_in_bounds_and_fade_out():
 
 
 def test_soap_beats_adam_where_inputs_are_correlated():
-    def final_loss(make_optimizer):
+    def final_loss(make):
         torch.manual_seed(0)
         x = torch.randn(256, 16) * torch.logspace(0, -2, 16) @ torch.randn(16, 16)
         y, layer = x @ torch.randn(16, 4), torch.nn.Linear(16, 4)
-        optimizer = make_optimizer(layer.parameters(), lr=torch.tensor(0.03))
+        optimizer = make(layer.parameters(), lr=torch.tensor(0.03))
         for _ in range(300):
             optimizer.zero_grad()
             (loss := (layer(x) - y).square().mean()).backward()
@@ -154,6 +163,15 @@ def test_soap_beats_adam_where_inputs_are_correlated():
         return loss.item()
 
     assert final_loss(SOAP) < final_loss(torch.optim.Adam) / 10
+
+
+def test_soap_heeds_the_optimizers_epsilon():
+    w = torch.zeros(1, requires_grad=True)
+    optimizer = make_optimizer([w], LearnerSettings(optimizer_epsilon=3), torch.device("cpu"))
+    optimizer.param_groups[0]["lr"].fill_(1)
+    w.grad = torch.ones(1)
+    optimizer.step()
+    assert w.item() == pytest.approx(-1 / (1 + 3))
 
 
 @pytest.mark.parametrize("ending", [Ending.TERMINAL, Ending.ABANDONED])

@@ -1,0 +1,95 @@
+"""Holds the real update to a plain one: eager PyTorch on a CPU, in full precision.
+
+Rounding alone drives two networks apart within a few dozen updates. So the plain one takes the real
+one's whole state before each update, and the two are compared on that update alone.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..agent.arrays import Array
+from ..agent.settings import Settings
+from ..agent.spaces import Spaces
+from .batches import Batch
+from .dqn import DQN, finite_arrays
+from .steps import EagerStep, Step, make_step
+from .transfers import Download
+
+UPDATES, SYNC_AT, RESUME_AT = 28, 13, 20
+MOST_TD_ERROR_GAP, MOST_STEP_GAP = 0.1, 0.3
+# Until the optimiser has seen a few gradients, it blows rounding up to the size of a whole step.
+_UNSTEADY_UPDATES = 3
+
+
+class Agreement(NamedTuple):
+    """Each gap is the distance between the two results, as a share of the plain one's size."""
+
+    method: str
+    """How the real update ran."""
+    td_error_gaps: list[float]
+    step_gaps: list[float]
+    """Of the change that each update makes to the weights."""
+
+    @property
+    def holds(self) -> bool:
+        return max(self.td_error_gaps) <= MOST_TD_ERROR_GAP and max(self.step_gaps) <= MOST_STEP_GAP
+
+
+def compare_updates(
+    settings: Settings, spaces: Spaces, largest_reward: float, next_batch: Callable[[], Batch]
+) -> Agreement:
+    """The batches are on the learner's device."""
+    first_batch, gaps = next_batch(), []
+    real = _new_dqn(settings, spaces, first_batch.actions.device, largest_reward)
+    real.fit(first_batch)
+    real_step = make_step(real, settings.learner)
+    plain = _new_dqn(settings, spaces, torch.device("cpu"), largest_reward)
+    plain.online.finds_windows = plain.target.finds_windows = False
+    for update in range(UPDATES):
+        state = {name: finite_arrays(download) for name, download in real.get_state().items()}
+        plain.set_state(state, update)
+        if update == SYNC_AT:
+            real.sync_target()
+            plain.target.set_state(state["online"])
+        if update == RESUME_AT:
+            real = _new_dqn(settings, spaces, real.device, largest_reward)
+            real.set_state(state, update)
+            real_step = make_step(real, settings.learner)
+        # The rate changes, which a graph that had frozen it would miss.
+        batch, rate = next_batch(), settings.learner.learning_rate / (1 + update % 2)
+        found = _update(real, real_step, batch, rate)
+        expected = _update(plain, EagerStep(plain), Batch(*(it.cpu() for it in batch)), rate)
+        gaps.append(list(map(_gap, found, expected)))
+    td_error_gaps, step_gaps = np.transpose(gaps).tolist()
+    return Agreement(real_step.method, td_error_gaps, step_gaps[_UNSTEADY_UPDATES:])
+
+
+def _new_dqn(
+    settings: Settings, spaces: Spaces, device: torch.device, largest_reward: float
+) -> DQN:
+    dqn = DQN(settings, spaces, device)
+    dqn.note_largest_reward(largest_reward)
+    for layer in dqn.online.modules():
+        if isinstance(layer, nn.Dropout | nn.Dropout2d):  # Two devices would drop different units.
+            layer.p = 0
+    return dqn
+
+
+def _update(dqn: DQN, step: Step, batch: Batch, learning_rate: float) -> tuple[Array, Array]:
+    before = _weights(dqn)
+    dqn.resample_noise(np.random.default_rng(dqn.updates))
+    dqn.begin_update(learning_rate)
+    readings = finite_arrays(Download(step.run(step.stage(batch)), dqn.device))
+    return readings["td_errors"], _weights(dqn) - before
+
+
+def _weights(dqn: DQN) -> Array:
+    return torch.cat([it.detach().flatten() for it in dqn.online.parameters()]).cpu().numpy()
+
+
+def _gap(found: Array, expected: Array) -> float:
+    return float(np.linalg.norm(found - expected) / (np.linalg.norm(expected) or 1))
