@@ -113,9 +113,13 @@ class Actor:
         return self._rollout
 
     def _end_games(self) -> None:
-        rollout, self._rollout = self._rollout, None
-        if rollout:
-            self._unsent += rollout.abandon()
+        """If a signal cuts this short, the next call closes the rest."""
+        if self._rollout:
+            self._unsent += self._rollout.abandon()
+            with suppress(*OUTAGES):
+                self._send()
+            self._rollout.close()
+            self._rollout = None
 
     def _play(self, rollout: Rollout, steps: int) -> None:
         policy = None

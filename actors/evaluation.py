@@ -75,9 +75,9 @@ class Evaluator:
             match.step()
 
     def _end_match(self) -> None:
-        match, self._match = self._match, None
-        if match:
-            match.close()
+        if self._match:
+            self._match.close()
+            self._match = None
 
     def _give_up_if_unwanted(self) -> None:
         if self._must_stop() or self._control.is_fleet_empty():

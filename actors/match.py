@@ -1,37 +1,42 @@
 """An evaluation's games: separate ones, played for score alone, none of which reach the replay."""
 
+import logging
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..agent.errors import QfleetError
 from ..agent.policy import Policy
 from ..envs.games import Games
-from ..envs.guard import MOST_FRUITLESS_ERRORS, Guard
+from ..envs.guard import Guard
 from ..envs.gymnasium_games import GymnasiumGames
 from ..envs.pictures import layout_of, observations_of, picture_of, to_png
-from ..envs.registry import find_spaces, make_games, seed_number
+from ..envs.registry import make_games, seed_number
+from ..envs.trial import Trial
 from .exploration import epsilon_greedy
 
 _GAMES_AT_ONCE = 16
 # A copy that takes longer to start costs more than playing beside it saves.
 _QUICK_START_SECONDS = 0.2
 _EVALUATION_SEEDS = 2
+_MOST_TRIES = 10
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
 class _Running:
     number: int
     game: Games
+    tries: int = 1
 
 
 class Match:
     """Plays a fixed set of games to their ends, so that short ones count no more than long ones.
 
-    A game whose environment fails is begun again.
+    A game whose environment fails is begun again. At its last try, it counts as far as it got.
     """
 
     def __init__(
@@ -43,10 +48,12 @@ class Match:
         self._running: list[_Running] = []
         self._idle: list[GymnasiumGames] = []
         self._at_once = 1
-        self._started = self._losses_in_a_row = 0
+        self._started = 0
         self.scores = [0.0] * episodes
         self.truncated = 0
         """How many games the time limit cut."""
+        self.failed = 0
+        """How many games no try could finish."""
 
     @property
     def finished_games(self) -> int:
@@ -73,14 +80,19 @@ class Match:
         for running, action in zip(list(self._running), actions, strict=True):
             outcome = running.game.step(np.array([action]))
             self.scores[running.number] += float(outcome.rewards[0])
-            if outcome.is_lost(0):
-                self._note_loss(running)
-            elif outcome.terminated[0] or outcome.truncated[0]:
+            if (is_lost := outcome.is_lost(0)) and running.tries < _MOST_TRIES:
+                self.scores[running.number], running.tries = 0.0, running.tries + 1
+            elif is_lost or outcome.terminated[0] or outcome.truncated[0]:
                 self.truncated += bool(outcome.truncated[0])
-                self._losses_in_a_row = 0
+                self.failed += is_lost
                 self._running.remove(running)
                 if isinstance(running.game, GymnasiumGames):
                     self._idle.append(running.game)
+        if self.failed and self.is_over:
+            logger.warning(
+                "The environment failed at every try of %d games, whose scores are partial",
+                self.failed,
+            )
 
     def picture(self) -> bytes | None:
         """Once it is over, and in a grid world: the policy's values and actions, as a PNG."""
@@ -93,30 +105,27 @@ class Match:
             game.close()
 
     def _start_next(self) -> None:
-        started, [seed] = time.monotonic(), self._seeds.spawn(1)
+        [seed] = self._seeds.spawn(1)
         game: Games
         if self._idle:
             self._idle[-1].restart(0, seed_number(seed))
             game = self._idle.pop()
-        else:
+        elif self._started:
             game = make_games(self._policy.settings, [seed], self._guard)
+        else:
+            game = self._start_first(seed)
         self._running.append(_Running(self._started, game))
         self._started += 1
-        if self._started == 1 and self._may_have_copies(game, time.monotonic() - started):
+
+    def _start_first(self, seed: np.random.SeedSequence) -> Games:
+        """Also finds how many games to play at once."""
+        settings, started = self._policy.settings, time.monotonic()
+        game = make_games(settings, [seed], self._guard)
+        if not isinstance(game, GymnasiumGames):
             self._at_once = _GAMES_AT_ONCE
-
-    def _may_have_copies(self, first: Games, start_seconds: float) -> bool:
-        if not isinstance(first, GymnasiumGames):
-            return True
-        with suppress(QfleetError):  # Some simulators can exist only once.
-            return start_seconds < _QUICK_START_SECONDS and bool(find_spaces(self._policy.settings))
-        return False
-
-    def _note_loss(self, running: _Running) -> None:
-        self.scores[running.number] = 0.0
-        self._losses_in_a_row += 1
-        if self._losses_in_a_row >= MOST_FRUITLESS_ERRORS * len(self._running):
-            raise QfleetError(
-                f"the environment failed in {self._losses_in_a_row} evaluation games in a row, "
-                f"the last time with {self._guard.last_error}"
-            )
+        elif time.monotonic() - started < _QUICK_START_SECONDS and len(self.scores) > 1:
+            game.close()
+            with closing(Trial()) as trial:
+                self._at_once = _GAMES_AT_ONCE if trial.copies_coexist(settings) else 1
+            game = make_games(settings, [seed], self._guard)
+        return game

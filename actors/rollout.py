@@ -97,9 +97,10 @@ class Rollout:
         return [segment for segment in segments if segment]
 
     def abandon(self) -> list[Segment]:
-        """Closes the games, and returns the steps that are not yet sent."""
-        self._games.close()
         return [segment for builder in self._builders if (segment := builder.abandon())]
+
+    def close(self) -> None:
+        self._games.close()
 
     def _begin_episode(self, i: int) -> None:
         builder = self._builders[i]

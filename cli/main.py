@@ -28,6 +28,10 @@ def _run(options: argparse.Namespace) -> int:
     logger = logging.getLogger("qfleet")
     logger.handlers, logger.propagate = [ConsoleHandler()], False
     logger.setLevel(logging.INFO)
+    # As an exception, so that environments are closed. Under nohup, SIGHUP stays ignored.
+    for number in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
     module, _, name = options.function.partition(".")
     try:
         exit_code: int = getattr(importlib.import_module(f".{module}", __package__), name)(options)

@@ -34,7 +34,7 @@ def evaluate(options: argparse.Namespace) -> int:
         }
         result |= {"step": policy.steps, "is_trained": policy.is_trained}
         result |= {"mean": fmean(match.scores), "std": pstdev(match.scores), "scores": match.scores}
-        print(json.dumps(result | {"truncated": match.truncated}))
+        print(json.dumps(result | {"truncated": match.truncated, "failed": match.failed}))
     else:
         title = f"{settings.env} ({protocol})" if protocol else settings.env
         console.print(f"{title}: {_summary(match)}")

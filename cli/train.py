@@ -4,7 +4,9 @@ import argparse
 import os
 import shlex
 import time
+from contextlib import suppress
 
+from ..agent.errors import QfleetError
 from ..agent.status import saved_status
 from ..deploy.credentials import secret_file
 from .arguments import given_settings
@@ -38,6 +40,8 @@ def train(options: argparse.Namespace) -> int:
         )
         if settings.steps <= settings.replay.min_steps:
             console.print("steps is within replay.min-steps, the warm-up: nothing will be learned")
+        if not settings.clip_rewards and settings.learner.loss == "huber":
+            console.print("With learner.loss = huber, Q is nearer the median return than the mean")
         if launch.is_exclusive:
             console.print(
                 f"{settings.env} can exist only once at a time, so each actor plays one copy, "
@@ -56,7 +60,8 @@ def train(options: argparse.Namespace) -> int:
     status = saved_status(launch.folder)
     console.print(status_table(status))
     if status.updates and launch.start_seconds < _QUICK_START_SECONDS:
-        show_learned(launch.folder.path, only_if_brief=True)
+        with suppress(QfleetError):  # A simulator's bad moment must not fail a run that has ended.
+            show_learned(launch.folder.path, only_if_brief=True)
     if status.state == "finished":
         console.print(f"To train on: {resume} --steps {2 * settings.steps}")
     else:

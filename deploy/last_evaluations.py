@@ -40,6 +40,8 @@ class LastEvaluations:
         if not (last := load_checkpoint(folder, groups=["policy"])):
             return
         steps, updates = last.description["ingest"]["steps"], last.description["updates"]
+        if not steps:
+            return
         self._due.add(steps, updates, last.groups["policy"])
         torch.set_num_threads(1)
         signal.signal(signal.SIGALRM, _raise_hung)

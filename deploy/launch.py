@@ -32,6 +32,8 @@ INDEX_BYTES_PER_STEP = 70
 ACTOR_BYTES = 400 * 10**6
 # The supervisor, Ray's own processes, the learner and TensorBoard.
 BASE_BYTES = 1500 * 10**6
+# An actor steps its copies in turn, so with steps this slow, more copies only delay the first data.
+_SLOW_STEP_SECONDS = 2
 
 
 def plan_launch(given: Values, run: Path | None, network: Network) -> Launch:
@@ -46,9 +48,11 @@ def plan_from(given: Values, saved: Settings | None, run: Path | None, network: 
         settings = settle(given, saved, trial)
         if saved:
             check_resumable(fixed_values(saved), settings)
-        spaces, start_seconds, is_exclusive = trial.findings(settings)
+        spaces, start_seconds, step_seconds, is_exclusive = trial.findings(settings)
     if is_exclusive:
         settings = _with_one_copy(settings, given)
+    elif step_seconds > _SLOW_STEP_SECONDS and not (saved or "games" in given):
+        settings = replace(settings, games=1)
     check_fit(settings, spaces)
     if run and saved:
         _check_against_checkpoint(RunFolder(run), saved, settings, spaces)

@@ -19,6 +19,7 @@ from .restarts import Service, describe_exit
 _POLL_SECONDS = 0.1
 _SECONDS_FOR_ACTORS_TO_STOP = 3
 _SECONDS_FOR_LEARNER_TO_STOP = 60
+_SECONDS_TO_CLOSE_GAMES = 30
 
 
 class ProcessFleet:
@@ -47,10 +48,9 @@ class ProcessFleet:
         """Actors send what they hold, and then the learner takes it in and saves."""
         learner = self._learner.child
         slowest_seconds = self._wait_for_workers(_SECONDS_FOR_ACTORS_TO_STOP)
-        self._end_workers()
+        self._end_workers(_SECONDS_FOR_ACTORS_TO_STOP)
         if self._run.job.launch.network.is_cluster:  # On other machines they finish their step.
             self._wait_for_workers(slowest_seconds)
-        self._keeper.close()
         learner.ask_to_end(_SECONDS_FOR_LEARNER_TO_STOP)
         code = self._learner.poll()
         if code not in (0, STOPPED, -signal.SIGTERM):
@@ -61,14 +61,14 @@ class ProcessFleet:
             )
 
     def close(self) -> None:
-        self._end_workers()
-        self._keeper.close()
         self._learner.child.ask_to_end(_SECONDS_FOR_LEARNER_TO_STOP)
+        self._end_workers(_SECONDS_TO_CLOSE_GAMES)
+        self._keeper.close()
         self._learner.close()
 
-    def _end_workers(self) -> None:
+    def _end_workers(self, wait_seconds: float) -> None:
         if self._keeper.child.is_alive:
-            end_workers(self._keeper.child.process.pid)
+            end_workers(self._keeper.child.process.pid, wait_seconds=wait_seconds)
 
     def _wait_for_workers(self, most_seconds: float) -> float:
         """Returns the longest that a step has taken for those that are still there."""

@@ -33,7 +33,6 @@ kill -s KILL 0
 """
 # The title that Ray gives a process while it runs `Worker.run`.
 _BUSY_WORKER = "ray::Worker.run"
-_SECONDS_TO_CLOSE_GAMES = 3
 # Parts a child's output from the cause of its failure.
 _LAST_WORDS = b"\x1e"
 
@@ -103,7 +102,7 @@ class Child:
             os.close(self._pipe)
 
 
-def end_workers(ancestor_pid: int, only_pid: int | None = None) -> None:
+def end_workers(ancestor_pid: int, only_pid: int | None = None, wait_seconds: float = 3) -> None:
     """Has the Ray actors under a process close their games, which a kill would leave open."""
     workers = []
     with suppress(psutil.Error):
@@ -113,8 +112,8 @@ def end_workers(ancestor_pid: int, only_pid: int | None = None) -> None:
                     process.cmdline()[:1]
                 ):
                     process.terminate()
-                    workers.append(process)
-    psutil.wait_procs(workers, _SECONDS_TO_CLOSE_GAMES)
+                    workers += [process] * (process.status() != psutil.STATUS_STOPPED)
+    psutil.wait_procs(workers, wait_seconds)
 
 
 def python_module(module: str, *arguments: str) -> list[str]:

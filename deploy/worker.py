@@ -50,6 +50,11 @@ class Worker:
             os.nice(5)
         loop_class = Evaluator if evaluates else Actor
         # This ends even a simulator's call that hangs, and the games are then closed.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        signal.signal(signal.SIGTERM, _exit_once)
         with closing(loop_class(job.launch.settings, job.launch.spaces, job.address, name)) as loop:
             run_until_done(loop)
+
+
+def _exit_once(*_: object) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    sys.exit()

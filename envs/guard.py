@@ -38,7 +38,6 @@ class Guard:
         self._timed_kinds: set[str] = set()
         self._longest_seconds = 0.0
         self._fruitless_errors = 0
-        self.last_error = ""
 
     def call(
         self,
@@ -65,8 +64,7 @@ class Guard:
         self._fruitless_errors = 0
 
     def _note_error(self, error: Exception) -> None:
-        self.last_error = describe_error(error)
-        self._on_error(self.last_error)
+        self._on_error(describe_error(error))
         time.sleep(_PAUSE_SECONDS_PER_ERROR * self._fruitless_errors)
         self._fruitless_errors += 1
         if self._fruitless_errors >= MOST_FRUITLESS_ERRORS:

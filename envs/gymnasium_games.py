@@ -23,6 +23,7 @@ class _Copy:
     seed: int
     adapter: Adapter | None = None
     episode_steps: int = 0
+    has_worked: bool = False
 
 
 class GymnasiumGames(Games):
@@ -61,6 +62,7 @@ class GymnasiumGames(Games):
                 observations[i], rewards[i], terminated[i], truncated[i], _ = step
                 copy.episode_steps += 1
                 if terminated[i] or truncated[i] or copy.episode_steps == _STEPS_OF_PROGRESS:
+                    copy.has_worked = True
                     self._guard.note_progress()
             else:
                 lost[i] = True
@@ -110,6 +112,8 @@ class GymnasiumGames(Games):
         return None
 
     def _discard(self, copy: _Copy) -> None:
-        adapter, copy.adapter = copy.adapter, None
-        if adapter:
-            adapter.close()
+        if copy.has_worked:  # A server that restarts fails every copy once.
+            self._guard.note_progress()
+        if copy.adapter:
+            copy.adapter.close()
+        copy.adapter, copy.has_worked = None, False

@@ -98,7 +98,7 @@ def find_spaces(settings: Settings) -> Spaces:
     """Plays a step too, so that a broken environment fails here, once, and not in every actor."""
     if not is_gymnasium(settings.env):
         return make_games(settings, [np.random.SeedSequence(0)]).spaces
-    return twice_if_needed(partial(_play_a_step, settings))
+    return twice_if_needed(partial(play_a_step, settings))
 
 
 def twice_if_needed(attempt: Callable[[], Result]) -> Result:
@@ -108,7 +108,7 @@ def twice_if_needed(attempt: Callable[[], Result]) -> Result:
     return attempt()
 
 
-def _play_a_step(settings: Settings) -> Spaces:
+def play_a_step(settings: Settings) -> Spaces:
     with blaming(settings.env), closing(make_adapter(settings)) as adapter:
         adapter.reset(seed=0)
         adapter.step(0)

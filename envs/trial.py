@@ -1,6 +1,7 @@
 """Tries an environment out before a run depends on it."""
 
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from ..agent.errors import QfleetError
@@ -8,15 +9,17 @@ from ..agent.settings import Settings
 from ..agent.spaces import Spaces
 from ..agent.user_code import blaming
 from .adapter import Env
-from .registry import find_spaces, is_gymnasium, make_env, twice_if_needed
+from .encodings import action_list
+from .registry import find_spaces, is_gymnasium, make_env, play_a_step, twice_if_needed
 
 
 class Findings(NamedTuple):
     spaces: Spaces
     start_seconds: float
     """To make a copy and play its first step."""
+    step_seconds: float
     is_exclusive: bool
-    """A second copy cannot exist beside the first."""
+    """A second copy cannot work beside the first."""
 
 
 class Trial:
@@ -31,19 +34,32 @@ class Trial:
         return self._first
 
     def findings(self, settings: Settings) -> Findings:
-        if is_gymnasium(settings.env):
-            self.first_copy(settings.env)
-        started = time.monotonic()
-        try:
-            spaces, is_exclusive = find_spaces(settings), False
-        except QfleetError:
-            self.close()
-            started = time.monotonic()
-            spaces, is_exclusive = find_spaces(settings), True
-        return Findings(spaces, time.monotonic() - started, is_exclusive)
+        if (can_fail := is_gymnasium(settings.env)) and (found := self.copies_coexist(settings)):
+            return found
+        started, spaces = time.monotonic(), find_spaces(settings)
+        return Findings(spaces, time.monotonic() - started, 0, is_exclusive=can_fail)
+
+    def copies_coexist(self, settings: Settings) -> Findings | None:
+        """None if the second copy fails, or breaks the first."""
+        with suppress(QfleetError):
+            return twice_if_needed(lambda: self._try_second_copy(settings))
+        return None
 
     def close(self) -> None:
         first, self._first = self._first, None
         if first is not None:
             with blaming("closing the environment"):
                 first.close()
+
+    def _try_second_copy(self, settings: Settings) -> Findings:
+        try:
+            with blaming(settings.env):
+                (first := self.first_copy(settings.env)).reset(seed=0)
+                started, spaces = time.monotonic(), play_a_step(settings)
+                played = time.monotonic()
+                # A fixed policy may well have actions that Q-learning could not list.
+                space = first.action_space
+                first.step(space.sample() if settings.policy else action_list(space)[0])
+            return Findings(spaces, played - started, time.monotonic() - played, is_exclusive=False)
+        finally:
+            self.close()

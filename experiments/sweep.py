@@ -38,7 +38,9 @@ class Job:
     def is_complete(self) -> bool:
         # A run that has all its steps, and was cut off, may still owe updates.
         has_all_updates = self.status.state == "finished" and self.share_done == 1
-        return has_all_updates or self.status.seconds >= self.cell.seconds
+        evaluates = self.cell.launch.settings.eval.every_steps > 0
+        is_evaluated = not evaluates or self.status.eval_steps == self.status.steps
+        return is_evaluated and (has_all_updates or self.status.seconds >= self.cell.seconds)
 
 
 class Sweep:

@@ -53,13 +53,26 @@ def finite_arrays(download: Download) -> dict[str, Array]:
     return arrays
 
 
+class NextValues(NamedTuple):
+    """Taken together, since a sync can change the network's scale before they are used."""
+
+    predictions: Tensor
+    q: Tensor
+    support: Tensor
+
+    @classmethod
+    def of(cls, network: QNetwork, next_inputs: Inputs) -> "NextValues":
+        predictions = network.predict(next_inputs)
+        return cls(predictions, network.q_values(predictions), network.support)
+
+
 class Prepared(NamedTuple):
     """A batch, with all the work done that needs no online network."""
 
     batch: Batch
     inputs: Inputs
     next_inputs: Inputs
-    next_predictions: Tensor | None
+    next_values: NextValues | None
     """The target network's, if there is one."""
 
 
@@ -113,7 +126,10 @@ class DQN:
         next_inputs = self.target.inputs(batch.next_observations)
         has_target = self._settings.target_sync_updates > 0
         return Prepared(
-            batch, inputs, next_inputs, self.target.predict(next_inputs) if has_target else None
+            batch,
+            inputs,
+            next_inputs,
+            NextValues.of(self.target, next_inputs) if has_target else None,
         )
 
     def loss(self, prepared: Prepared) -> tuple[Tensor, Readings]:
@@ -208,13 +224,13 @@ class DQN:
     @torch.no_grad()
     def _targets(self, prepared: Prepared) -> tuple[Tensor, Tensor]:
         """Values or distributions, and how much of score's the support's ends cut off."""
-        (batch, _, next_inputs, next_predictions), online = prepared, self.online
-        target = online if next_predictions is None else self.target
+        (batch, _, next_inputs, next_values), online = prepared, self.online
         if self._has_own_network:  # It may have dropout, or keep statistics of its batches.
             online.eval()
-        if next_predictions is None:
-            next_predictions = online.predict(next_inputs)
-        chooser = next_q = online.optimistic(target.q_values(next_predictions), next_inputs)
+        if next_values is None:
+            next_values = NextValues.of(online, next_inputs)
+        next_predictions, next_q, next_support = next_values
+        chooser = next_q = online.optimistic(next_q, next_inputs)
         if self._settings.double:
             latest = online.predict(next_inputs)
             chooser = online.optimistic(online.q_values(latest), next_inputs)
@@ -226,7 +242,7 @@ class DQN:
         next_actions = best_actions(chooser, self._head_units)
         if self._is_distributional:
             probabilities = taken(next_predictions, next_actions).exp()
-            moved = td_targets(batch.returns[..., None], batch.discounts[..., None], target.support)
+            moved = td_targets(batch.returns[..., None], batch.discounts[..., None], next_support)
             distributions, cut = projected(moved, probabilities, online.support)
             return distributions, cut[:, SCORE].mean()
         targets = td_targets(batch.returns, batch.discounts, taken(next_q, next_actions))

@@ -159,6 +159,7 @@ class Ingest:
             "search": self.search.get_state(),
             "largest_reward": self.largest_reward,
             "kept_steps": self._kept_steps,
+            "capacity": self._settings.replay.capacity,
             "tails": self._monte_carlo.get_state(self.oldest_needed_serial),
         }
         return description, {
@@ -189,6 +190,7 @@ class Ingest:
     def _follow_log(self, saved: Checkpoint | None) -> None:
         """Refill the replay, and catch up on the segments that came after the checkpoint."""
         saved_serial = self.next_serial
+        saved_capacity = saved.description["ingest"].get("capacity", 0) if saved else 0
         added_when_saved = 0
         if saved:
             self._scorer.set_state(saved.groups)
@@ -202,6 +204,7 @@ class Ingest:
                 self._scorer.bonuses(segment, self._scorer.count(segment))
                 self._advance(record, segment)
                 self._earlier_seconds = record.seconds
+                self._kept_steps += (self._kept_steps < saved_capacity) * segment.new_steps
                 self.unsaved_warm_steps += self.is_warm * segment.new_steps
             if segment.ends_episode:
                 self.episodes.restore(record, segment)

@@ -23,8 +23,8 @@ class CaptureFailed(QfleetError):  # noqa: N818
     def __init__(self, cause: Exception) -> None:
         self.cause = str(cause).strip().partition("\n")[0]
         super().__init__(
-            f"the update could not be captured as a CUDA graph ({self.cause}); resume with "
-            "--no-learner.compile, or with --no-sync, which goes on without a graph"
+            f"the update could not be captured as a CUDA graph ({self.cause}); give "
+            "--no-learner.compile. A run without --sync goes on without a graph by itself"
         )
 
 

@@ -129,3 +129,23 @@ class Exclusive(Counted):
         self.socket.close()
         Path("simulator.sock").unlink()
         super().close()
+
+
+class Usurper(Counted):
+    """The copy that was reset last takes the one engine over."""
+
+    owner = None
+
+    def reset(self, **options):
+        Usurper.owner = self
+        return super().reset(**options)
+
+    def step(self, action):
+        assert Usurper.owner is self
+        return super().step(action)
+
+
+class SlowToClose(Counted):
+    def close(self):
+        time.sleep(seconds_in("close-seconds"))
+        super().close()

@@ -29,4 +29,6 @@ def test_it_picks_a_python_with_wheels_and_starts_again_after_a_failed_install(t
     assert run() != 0
     (tmp_path / "broken").unlink()
     assert run() == run() == 0
+    (tmp_path / ".venv" / "installed").unlink()  # As in one that the user made.
+    assert run() == 0
     assert (tmp_path / "log").read_text() == "venv (3, 14) --clear\n" * 2

@@ -11,6 +11,8 @@ from qfleet.actors.match import Match
 from qfleet.agent.errors import QfleetError
 from qfleet.agent.policy import Policy
 from qfleet.cli.main import main
+from qfleet.deploy.job import Network
+from qfleet.deploy.launch import plan_launch
 from qfleet.envs import guard
 from qfleet.envs.registry import find_spaces, make_games
 
@@ -125,3 +127,50 @@ def test_an_environment_that_can_exist_only_once_is_trained_and_evaluated(qfleet
     for line in "eval run", "video run --out a.gif", "export run --out out":
         assert main([*line.split(), "--trust", "tasks:Exclusive"]) == 0
     assert "lost" not in capsys.readouterr().err and not open_copies()
+
+
+@pytest.mark.parametrize(("task", "step_seconds"), [("Usurper", 0), ("Moody", 2.1)])
+def test_one_copy_plays_where_more_would_break_it_or_only_wait(task, step_seconds):
+    Path("step-seconds").write_text(str(step_seconds))
+    launch = plan_launch({"env": f"tasks:{task}"}, Path("run"), Network())
+    assert (launch.settings.games, launch.is_exclusive) == (1, task == "Usurper")
+    assert not open_copies()
+
+
+def test_a_server_that_restarts_under_many_copies_ends_nothing(monkeypatch):
+    games = make_games(preset_settings("tasks:Counted"), np.random.SeedSequence(0).spawn(32))
+    games.step(actions := np.zeros(32, int))
+    for copy in games._copies:
+        monkeypatch.setattr(copy.adapter.env, "step", lambda _: 1 / 0)
+    assert games.step(actions).lost.all() and not games.step(actions).lost.any()
+    games.close()
+
+
+def test_a_game_that_can_never_finish_counts_as_far_as_it_got(monkeypatch, caplog):
+    settings = preset_settings("tasks:Flaky")
+
+    def step(env, _):
+        env.steps += 1
+        return np.float32([0]), 1 / (env.steps < 50), False, False, {}
+
+    monkeypatch.setattr("tasks.Flaky.step", step)
+    match = Match(Policy(settings, find_spaces(settings)), 2, 0).play()
+    assert (match.scores, match.failed) == ([49, 49], 2) and "partial" in caplog.text
+
+
+def test_copies_that_are_slow_to_close_are_waited_for(qfleet):
+    train = qfleet.start(f"train tasks:SlowToClose {FLAGS} --eval.every-steps 0")
+    qfleet.status_when("run", lambda status: status["steps"])
+    Path("close-seconds").write_text("1.2")
+    qfleet("stop")
+    assert train.wait() == 0 and not open_copies()
+
+
+def test_sigterm_closes_an_evaluations_copies(qfleet, address):
+    Pipeline(preset_settings("tasks:Moody"), Path("run"), address).stop()
+    process = qfleet.spawn("eval run --trust tasks:Moody --episodes 10000")
+    Path("step-seconds").write_text("0.01")
+    wait_for(lambda: len(open_copies()) == 16)
+    time.sleep(0.5)
+    process.terminate()
+    assert process.wait(10) == 128 + signal.SIGTERM and not open_copies()

@@ -9,10 +9,19 @@ import torch
 from qfleet.agent import load_policy
 from qfleet.agent.networks import QNetwork
 from qfleet.agent.spaces import Spaces
+from qfleet.learner.dqn import DQN
 from qfleet.learner.scaling import ValueScaling
 
 from .commands import write_documented_files
-from .helpers import Pipeline, logged_segments, preset_settings
+from .helpers import (
+    CATCH,
+    CPU,
+    Pipeline,
+    logged_segments,
+    preset_settings,
+    random_batch,
+    small_settings,
+)
 
 pytestmark = pytest.mark.usefixtures("tasks")
 DISTRIBUTION = {"network.atoms": 21}
@@ -95,3 +104,11 @@ def test_values_are_scaled_unless_their_range_is_known_or_chosen(env, changes, i
 def test_a_fixed_support_that_cuts_returns_says_so(address, caplog, most, warnings):
     train(address, "Gamble", 1300, DISTRIBUTION | {"network.max-value": most})
     assert caplog.text.count("are cut there") == warnings
+
+
+def test_a_batch_that_was_prepared_before_a_sync_keeps_its_scale():
+    dqn = DQN(small_settings({"network.scale-values": True}), CATCH, CPU)
+    prepared = dqn.prepare(random_batch())
+    before = dqn._targets(prepared)[0]
+    dqn.target.value_scale[0] = 1000
+    assert dqn._targets(prepared)[0].equal(before)
