@@ -34,10 +34,11 @@ class Trial:
         return self._first
 
     def findings(self, settings: Settings) -> Findings:
-        if (can_fail := is_gymnasium(settings.env)) and (found := self.copies_coexist(settings)):
+        is_simulator = is_gymnasium(settings.env)
+        if is_simulator and (found := self.copies_coexist(settings)):
             return found
         started, spaces = time.monotonic(), find_spaces(settings)
-        return Findings(spaces, time.monotonic() - started, 0, is_exclusive=can_fail)
+        return Findings(spaces, time.monotonic() - started, 0, is_exclusive=is_simulator)
 
     def copies_coexist(self, settings: Settings) -> Findings | None:
         """None if the second copy fails, or breaks the first."""

@@ -124,6 +124,7 @@ class Learner:
 
     def status(self) -> Status:
         index, is_on_gpu = self.ingest.index, self.dqn.device.type == "cuda"
+        resident_share = self.ingest.ring.share_held(index.oldest_frame_number)
         return Status(
             state="training" if self.ingest.is_warm else "warming up",
             steps=self.ingest.steps,
@@ -143,9 +144,7 @@ class Learner:
             replay_steps=len(index),
             replay_bytes=index.encoded_bytes,
             replay_is_at_byte_limit=index.is_at_byte_limit,
-            gpu_frames_share=self.ingest.ring.share_held(index.oldest_frame_number)
-            if is_on_gpu
-            else None,
+            gpu_frames_share=resident_share if is_on_gpu else None,
             places=len(self.ingest.places),
             rooms=len(self.ingest.places.rooms),
         )
@@ -253,11 +252,8 @@ class Learner:
 
 def _last_report(folder: RunFolder, counters: dict[str, Any], steps: int) -> Status:
     """The status file can be later than the checkpoint, as it is after a run's last evaluation."""
+    saved_steps = counters.get("ingest", {}).get("steps", 0)
     with suppress(QfleetError):
-        if (
-            counters.get("ingest", {}).get("steps", 0)
-            <= (status := saved_status(folder)).steps
-            <= steps
-        ):
+        if saved_steps <= (status := saved_status(folder)).steps <= steps:
             return status
     return Status(**{key: counters[key] for key in counters.keys() & Status.model_fields.keys()})
