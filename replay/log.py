@@ -59,7 +59,7 @@ class SegmentLog:
     def last_steps(self) -> int:
         """The run's steps at the last whole record."""
         for path in reversed(self._paths()):
-            if steps := max((record.steps for record in _read(path)), default=0):
+            if steps := max((record.steps for record in _read(path, logging.DEBUG)), default=0):
                 return steps
         return 0
 
@@ -83,19 +83,19 @@ class SegmentLog:
         return sorted(self._folder.glob("[0-9]" * 12 + ".log"))
 
 
-def _read(path: Path) -> Iterator[Record]:
+def _read(path: Path, level: int = logging.WARNING) -> Iterator[Record]:
     content = path.read_bytes()
     position = 0
     while position + _FRAME.size <= len(content):
         length, checksum = _FRAME.unpack_from(content, position)
         body = content[position + _FRAME.size : position + _FRAME.size + length]
         if not _HEADER.size <= length == len(body):
-            logger.warning("%s is cut short at byte %d; the rest is left out", path, position)
+            logger.log(level, "%s is cut short at byte %d; the rest is left out", path, position)
             return
         if zlib.crc32(body) == checksum:
             serial, steps, seconds, count = _HEADER.unpack_from(body)
             bonuses = np.frombuffer(body, "<f4", count, _HEADER.size)
             yield Record(serial, steps, seconds, bonuses, body[_HEADER.size + bonuses.nbytes :])
         else:
-            logger.warning("%s has a damaged segment at byte %d; it is left out", path, position)
+            logger.log(level, "%s has a damaged segment at byte %d; it is left out", path, position)
         position += _FRAME.size + length
