@@ -12,6 +12,7 @@ import numpy as np
 from ..agent.errors import Interrupted
 from ..agent.settings import Settings
 from ..agent.spaces import Spaces
+from ..envs.registry import is_atari
 from ..replay.connection import OUTAGES, Address
 from ..replay.control import Control, Seat
 from ..replay.segment import Segment, SegmentId
@@ -100,7 +101,8 @@ class Actor:
             self._pulse.end()
 
     def _start_games(self, seat: Seat, steps: int) -> Rollout:
-        self._pulse.beat(is_starting=True)
+        # Loading many ROMs takes long. A simulator's guard announces its own starts.
+        self._pulse.beat(is_starting=is_atari(self._settings.env))
         self._rollout = Rollout(
             self._settings,
             seat,
@@ -110,6 +112,7 @@ class Actor:
             self._pulse.guard,
             self._hold_seconds,
         )
+        self._tick_started = time.monotonic()
         return self._rollout
 
     def _end_games(self) -> None:

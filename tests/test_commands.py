@@ -144,7 +144,8 @@ def test_more_actors_than_there_is_room_for(qfleet, monkeypatch, capsys):
     monkeypatch.setattr("qfleet.cli.display.Progress.show", lambda _, status: seen.append(status))
     line = f"train catch --run run --sync --no-tensorboard {LIGHT} --actors 50 --steps 5000"
     assert main(line.split()) == 0
-    assert (seen[-1].actors_wanted, seen[-1].actors_running) == (50, 2)
+    last = [status for status in seen if status.state != "evaluating"][-1]
+    assert (last.actors_wanted, last.actors_running) == (50, 2)
     assert qfleet.status("run")["state"] == "finished"
 
 
