@@ -2,6 +2,7 @@
 
 import heapq
 import io
+import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
@@ -68,6 +69,8 @@ class Charts:
         self._settings, self._places = settings, places
         # Points past the resumed step would make curves run backwards. A fresh run purges too,
         # because TensorBoard ignores the first purge that it meets.
+        while any(folder.glob(f"*.{int(time.time())}.*")):  # Files are read in their names' order.
+            time.sleep(0.05)
         self._writer = SummaryWriter(
             str(folder), purge_step=steps + 1 if steps else 0, flush_secs=5
         )
