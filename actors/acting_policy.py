@@ -5,11 +5,10 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from ..agent.arrays import Array
-from ..agent.policy import Policy
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from .lean_policy import LeanPolicy
+from qfleet.agent.cpu.lean_policy import LeanPolicy
+from qfleet.agent.policy import Policy
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Array, Spaces
 
 
 class ActingPolicy(Protocol):

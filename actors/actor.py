@@ -9,17 +9,18 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..agent.errors import Interrupted
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from ..envs.registry import is_atari
-from ..replay.connection import OUTAGES, Address
-from ..replay.control import Control, Seat
-from ..replay.segment import Segment, SegmentId
-from ..replay.store import SegmentStore
-from ..replay.weights import WeightsChannel
+from qfleet.core.errors import Interrupted
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Spaces
+from qfleet.envs.registry import is_atari
+from qfleet.replay.channels.connection import OUTAGES, Address
+from qfleet.replay.channels.control import Assignment, Control
+from qfleet.replay.channels.store import SegmentStore
+from qfleet.replay.channels.weights import WeightsChannel
+from qfleet.replay.segment import Segment, SegmentId
+
 from .acting_policy import make_acting_policy
-from .pulse import Pulse
+from .heartbeats import Heartbeats
 from .rollout import Rollout
 
 STEPS_PER_TICK = 64
@@ -51,7 +52,7 @@ class Actor:
         self._store = SegmentStore(address)
         self._weights = WeightsChannel(address)
         self._control = Control(address)
-        self._pulse = Pulse(self._control, name, self._give_up_if_unwanted)
+        self._heartbeats = Heartbeats(self._control, name, self._give_up_if_unwanted)
         noise_rng = np.random.default_rng([settings.seed, *name.encode()])
         self._policy = make_acting_policy(settings, spaces, noise_rng)
         self._weights_steps: int | None = None
@@ -66,56 +67,56 @@ class Actor:
 
     @property
     def steps_played(self) -> int:
-        return self._pulse.steps_played
+        return self._heartbeats.steps_played
 
     def tick(self) -> bool:
         """Play a few steps. False means that there was nothing to do."""
-        self._tick_started, seat = time.monotonic(), self._control.seat(self._name)
-        if self._rollout and self._rollout.seat != seat:
-            self._end_games()
+        self._tick_started, assignment = time.monotonic(), self._control.assignment(self._name)
+        if self._rollout and self._rollout.assignment != assignment:
+            self._close_envs()
         if self._rollout:
             self._unsent += self._rollout.cut_overdue(self._hold_seconds)
         self._send()
-        if seat is None:
-            self._pulse.end()
+        if assignment is None:
+            self._heartbeats.end()
             self.is_done = True
             return False
-        self._pulse.slot = seat.slot
-        self._pulse.beat()
+        self._heartbeats.slot = assignment.slot
+        self._heartbeats.beat()
         steps, limit = self._store.progress()
         if steps >= limit:
             return False
-        with self._pulse.busy.working():
+        with self._heartbeats.busy.working():
             self._refresh_weights()
             try:
-                self._play(self._rollout or self._start_games(seat, steps), steps)
+                self._play(self._rollout or self._start_envs(assignment, steps), steps)
             except Interrupted:
-                self._end_games()
+                self._close_envs()
             self._send()
         return True
 
     def close(self) -> None:
-        self._end_games()
+        self._close_envs()
         with suppress(*OUTAGES):
             self._send()
-            self._pulse.end()
+            self._heartbeats.end()
 
-    def _start_games(self, seat: Seat, steps: int) -> Rollout:
+    def _start_envs(self, assignment: Assignment, steps: int) -> Rollout:
         # Loading many ROMs takes long. A simulator's guard announces its own starts.
-        self._pulse.beat(is_starting=is_atari(self._settings.env))
+        self._heartbeats.beat(is_starting=is_atari(self._settings.env))
         self._rollout = Rollout(
             self._settings,
-            seat,
+            assignment,
             steps,
             self._ids,
             self._is_searching,
-            self._pulse.guard,
+            self._heartbeats.guard,
             self._hold_seconds,
         )
         self._tick_started = time.monotonic()
         return self._rollout
 
-    def _end_games(self) -> None:
+    def _close_envs(self) -> None:
         """If a signal cuts this short, the next call closes the rest."""
         if self._rollout:
             self._unsent += self._rollout.abandon()
@@ -128,10 +129,13 @@ class Actor:
         policy = None
         rollout.is_searching, rollout.reward_unit = self._is_searching, self._reward_unit
         if self._weights_steps is not None:
-            policy, self._pulse.policy_lag_steps = self._policy, max(0, steps - self._weights_steps)
+            policy, self._heartbeats.policy_lag_steps = (
+                self._policy,
+                max(0, steps - self._weights_steps),
+            )
         for _ in range(0, STEPS_PER_TICK, len(rollout.numbers)):
             self._unsent += rollout.step(policy, steps)
-            self._pulse.steps_played += rollout.last_steps
+            self._heartbeats.steps_played += rollout.last_steps
             if self._is_slow and self._hold_seconds < math.inf:
                 break
 
@@ -140,20 +144,22 @@ class Actor:
         return time.monotonic() - self._tick_started > SLOW_TICK_SECONDS
 
     def _give_up_if_unwanted(self) -> None:
-        if self._is_slow and (self._must_stop() or self._control.seat(self._name) is None):
+        if self._is_slow and (self._must_stop() or self._control.assignment(self._name) is None):
             raise Interrupted
 
     def _refresh_weights(self) -> None:
         """By steps played and not by the clock, so more actors alone make no more traffic."""
-        if self._pulse.steps_played >= self._refresh_at_steps_played:
+        if self._heartbeats.steps_played >= self._refresh_at_steps_played:
             if weights := self._weights.pull():
                 self._policy.load_weights(weights.safetensors)
                 self._weights_steps, self._is_searching = weights.steps, weights.is_searching
                 self._reward_unit = weights.reward_unit
-            self._refresh_at_steps_played = self._pulse.steps_played + self._settings.refresh_steps
+            self._refresh_at_steps_played = (
+                self._heartbeats.steps_played + self._settings.refresh_steps
+            )
 
     def _send(self) -> None:
         if self._unsent:
             self._store.push(*self._unsent)
             self._unsent.clear()
-        self._pulse.send_env_errors()
+        self._heartbeats.send_env_errors()

@@ -5,18 +5,19 @@ import itertools
 import logging
 import time
 
-from ..agent.errors import QfleetError
-from ..agent.meters import Timer
-from ..agent.policy import Policy
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from ..agent.user_code import blaming
-from ..envs.guard import Guard
-from ..envs.screens import show_game
-from ..replay.connection import Address
-from ..replay.control import Clip, Control
-from ..replay.weights import WeightsChannel
-from .film import film, write_gif
+from qfleet.agent.policy import Policy
+from qfleet.core.errors import QfleetError
+from qfleet.core.meters import Timer
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Spaces
+from qfleet.core.user_code import blaming
+from qfleet.envs.guard import Guard
+from qfleet.envs.screens import show_env
+from qfleet.replay.channels.connection import Address
+from qfleet.replay.channels.control import Clip, Control
+from qfleet.replay.channels.weights import WeightsChannel
+
+from .render import render, write_gif
 
 FIRST_WAIT_SECONDS = 180.0
 MOST_SHARE_OF_TIME = 0.01
@@ -52,11 +53,11 @@ class ClipRecorder:
         self._timer = Timer(max(_WAIT_GROWTH * wait_seconds, paid_off_seconds))
 
     def _record(self, seed: int, deadline: float) -> bytes:
-        with show_game(self._policy.settings, seed, self._guard) as game:
+        with show_env(self._policy.settings, seed, self._guard) as env:
             pictures = (
-                it.picture for it in itertools.islice(film(self._policy, game), _MOST_STEPS)
+                it.picture for it in itertools.islice(render(self._policy, env), _MOST_STEPS)
             )
             in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, pictures)
             shown = itertools.chain([next(pictures)], in_time)
-            write_gif(shown, game.steps_per_second, file := io.BytesIO())
+            write_gif(shown, env.steps_per_second, file := io.BytesIO())
         return file.getvalue()

@@ -1,84 +1,131 @@
-"""The evaluator: during training, it plays a match with each policy that the learner offers."""
+"""An evaluation's games: separate ones, played for score alone, none of which reach the replay."""
 
+import logging
+import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing
+from dataclasses import dataclass
 
-from ..agent.errors import Interrupted
-from ..agent.policy import Policy
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from ..replay.connection import OUTAGES, Address
-from ..replay.control import Control, Evaluation
-from .clips import ClipRecorder
-from .match import Match
-from .pulse import Pulse
+import numpy as np
 
-_STEPS_PER_TICK = 8
+from qfleet.agent.policy import Policy
+from qfleet.envs.guard import Guard
+from qfleet.envs.gymnasium_envs import GymnasiumEnvs
+from qfleet.envs.pictures import layout_of, observations_of, picture_of, to_png
+from qfleet.envs.registry import make_envs, seed_number
+from qfleet.envs.trial import Trial
+from qfleet.envs.vector import Envs
+from qfleet.exploration.explorers import epsilon_greedy
+
+_ENVS_AT_ONCE = 16
+# A copy that takes longer to start costs more than playing beside it saves.
+_QUICK_START_SECONDS = 0.2
+_EVALUATION_SEEDS = 2
+_MOST_TRIES = 10
+
+logger = logging.getLogger(__name__)
 
 
-class Evaluator:
-    """It ends when the fleet is empty. A match that it leaves unfinished stays due."""
+@dataclass
+class _Running:
+    number: int
+    env: Envs
+    tries: int = 1
+
+
+class Evaluation:
+    """Plays a fixed set of games to their ends, so that short ones count no more than long ones.
+
+    A game whose environment fails is begun again. At its last try, it counts as far as it got.
+    """
 
     def __init__(
-        self,
-        settings: Settings,
-        spaces: Spaces,
-        address: Address,
-        name: str,
-        must_stop: Callable[[], bool] = lambda: False,
+        self, policy: Policy, episodes: int, seed: int, guard: Guard | None = None
     ) -> None:
-        self._episodes = settings.eval.episodes
-        self._must_stop = must_stop
-        self._control = Control(address)
-        self._pulse = Pulse(self._control, name, self._give_up_if_unwanted)
-        self._policy = Policy(settings, spaces)
-        self._clips = ClipRecorder(settings, spaces, address, self._pulse.guard)
-        self._match: Match | None = None
-        self.is_done = False
+        self._policy, self._guard = policy, guard or Guard()
+        self._seeds = np.random.SeedSequence([policy.settings.seed, _EVALUATION_SEEDS, seed])
+        self._rng = np.random.default_rng(self._seeds)
+        self._running: list[_Running] = []
+        self._idle: list[GymnasiumEnvs] = []
+        self._at_once = 1
+        self._started = 0
+        self.scores = [0.0] * episodes
+        self.truncated = 0
+        """How many games the time limit cut."""
+        self.failed = 0
+        """How many games no try could finish."""
 
-    def tick(self) -> bool:
-        """Play a few steps. False means that there was nothing to do."""
-        try:
-            self._pulse.beat()
-            self._give_up_if_unwanted()
-            self._match = self._match or self._start_match()
-            if self._match is None:
-                self._clips.record_if_due()
-                return False
-            self._play(self._match)
-        except Interrupted:
-            self.close()
-            self.is_done = True
-        return True
+    @property
+    def finished_episodes(self) -> int:
+        return self._started - len(self._running)
+
+    @property
+    def is_over(self) -> bool:
+        return self.finished_episodes == len(self.scores)
+
+    def play(self, on_step: Callable[[int], None] = lambda _: None) -> "Evaluation":
+        """`on_step` is told how many games have finished."""
+        with closing(self):
+            while not self.is_over:
+                self.step()
+                on_step(self.finished_episodes)
+        return self
+
+    def step(self) -> None:
+        while self._started < len(self.scores) and len(self._running) < self._at_once:
+            self._start_next()
+        observations = np.concatenate([running.env.observations for running in self._running])
+        values = self._policy.q_values(observations)
+        actions = epsilon_greedy(values, self._policy.settings.eval.epsilon, self._rng)
+        for running, action in zip(list(self._running), actions, strict=True):
+            outcome = running.env.step(np.array([action]))
+            self.scores[running.number] += float(outcome.rewards[0])
+            if (is_lost := outcome.is_lost(0)) and running.tries < _MOST_TRIES:
+                self.scores[running.number], running.tries = 0.0, running.tries + 1
+            elif is_lost or outcome.terminated[0] or outcome.truncated[0]:
+                self.truncated += bool(outcome.truncated[0])
+                self.failed += is_lost
+                self._running.remove(running)
+                if isinstance(running.env, GymnasiumEnvs):
+                    self._idle.append(running.env)
+        if self.failed and self.is_over:
+            logger.warning(
+                "The environment failed at every try of %d games, whose scores are partial",
+                self.failed,
+            )
+
+    def picture(self) -> bytes | None:
+        """Once it is over, and in a grid world: the policy's values and actions, as a PNG."""
+        if not (self._idle and (layout := layout_of((adapter := self._idle[0].adapter).env))):
+            return None
+        return to_png(picture_of(layout, self._policy.q_values(observations_of(adapter, layout))))
 
     def close(self) -> None:
-        self._end_match()
-        with suppress(*OUTAGES):
-            self._pulse.end()
+        for env in [*self._idle, *(running.env for running in self._running)]:
+            env.close()
 
-    def _start_match(self) -> Match | None:
-        if not (due := self._control.next_due_evaluation()):
-            return None
-        self._policy.steps, weights = due
-        self._policy.load_weights(weights)
-        return Match(self._policy, self._episodes, self._policy.steps, self._pulse.guard)
+    def _start_next(self) -> None:
+        [seed] = self._seeds.spawn(1)
+        env: Envs
+        if self._idle:
+            self._idle[-1].restart(0, seed_number(seed))
+            env = self._idle.pop()
+        elif self._started:
+            env = make_envs(self._policy.settings, [seed], self._guard)
+        else:
+            env = self._start_first(seed)
+        self._running.append(_Running(self._started, env))
+        self._started += 1
 
-    def _play(self, match: Match) -> None:
-        for _ in range(_STEPS_PER_TICK):
-            if match.is_over:
-                result = Evaluation(
-                    steps=self._policy.steps, scores=match.scores, png=match.picture()
-                )
-                self._control.send_evaluation(result)
-                self._end_match()
-                return
-            match.step()
-
-    def _end_match(self) -> None:
-        if self._match:
-            self._match.close()
-            self._match = None
-
-    def _give_up_if_unwanted(self) -> None:
-        if self._must_stop() or self._control.is_fleet_empty():
-            raise Interrupted
+    def _start_first(self, seed: np.random.SeedSequence) -> Envs:
+        """Also finds how many games to play at once."""
+        settings, started = self._policy.settings, time.monotonic()
+        env = make_envs(settings, [seed], self._guard)
+        if not isinstance(env, GymnasiumEnvs):
+            self._at_once = _ENVS_AT_ONCE
+        elif time.monotonic() - started < _QUICK_START_SECONDS and len(self.scores) > 1:
+            env.close()
+            with closing(Trial()) as trial:
+                self._at_once = _ENVS_AT_ONCE if trial.copies_coexist(settings) else 1
+            env = make_envs(settings, [seed], self._guard)
+        return env

@@ -5,24 +5,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..agent.schedules import epsilons
-from ..agent.settings import Settings
-from ..envs.guard import Guard
-from ..envs.registry import make_games
-from ..replay.builder import SegmentBuilder, Source
-from ..replay.control import Seat
-from ..replay.segment import Ending, Segment, SegmentId
-from .acting_policy import ActingPolicy
-from .exploration import Dashes, Trails, blend_heads, epsilon_greedy, novelty_weight, share_of_games
+from qfleet.core.schedules import epsilons
+from qfleet.core.settings import Settings
+from qfleet.envs.guard import Guard
+from qfleet.envs.registry import make_envs
+from qfleet.exploration.explorers import (
+    EzGreedy,
+    ReturnThenExplore,
+    blend_heads,
+    epsilon_greedy,
+    novelty_weight,
+    share_of_envs,
+)
+from qfleet.replay.builder import SegmentBuilder, Source
+from qfleet.replay.channels.control import Assignment
+from qfleet.replay.segment import Ending, Segment, SegmentId
 
-_GAME_SEEDS, _ACTION_SEEDS = 0, 1
+from .acting_policy import ActingPolicy
+
+_ENV_SEEDS, _ACTION_SEEDS = 0, 1
 
 
 class Rollout:
     def __init__(
         self,
         settings: Settings,
-        seat: Seat,
+        assignment: Assignment,
         steps: int,
         ids: Iterator[SegmentId],
         is_searching: bool = True,
@@ -30,51 +38,51 @@ class Rollout:
         start_seconds: float = math.inf,
     ) -> None:
         self._settings = settings
-        self.seat, self.is_searching, self.reward_unit = seat, is_searching, 1.0
-        slot, fleet_size = seat
-        self._fleet_games = max(settings.games, fleet_size)
-        self.numbers = share_of_games(slot, fleet_size, self._fleet_games)
+        self.assignment, self.is_searching, self.reward_unit = assignment, is_searching, 1.0
+        slot, fleet_size = assignment
+        self._fleet_envs = max(settings.games, fleet_size)
+        self.numbers = share_of_envs(slot, fleet_size, self._fleet_envs)
         # The step count makes a restarted or rescaled fleet play new games.
         seeds = [
-            np.random.SeedSequence([settings.seed, _GAME_SEEDS, steps, number])
+            np.random.SeedSequence([settings.seed, _ENV_SEEDS, steps, number])
             for number in self.numbers
         ]
-        self._games = make_games(settings, seeds, guard, start_seconds)
+        self._envs = make_envs(settings, seeds, guard, start_seconds)
         self.last_steps = 0
         """How many of the games made the last step."""
         self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])
-        self._dashes = Dashes(len(self.numbers), self._games.spaces.num_actions, self._rng)
-        self._trails = Trails(len(self.numbers), self._rng)
+        self._dashes = EzGreedy(len(self.numbers), self._envs.spaces.num_actions, self._rng)
+        self._trails = ReturnThenExplore(len(self.numbers), self._rng)
         self._builders = [
             SegmentBuilder(
-                Source(self._games.spaces, ids, slot, number),
+                Source(self._envs.spaces, ids, slot, number),
                 observation,
                 settings.replay.segment_steps,
                 settings.n_steps,
             )
-            for number, observation in zip(self.numbers, self._games.observations, strict=True)
+            for number, observation in zip(self.numbers, self._envs.observations, strict=True)
         ]
         for i in range(len(self.numbers)):
             self._begin_episode(i)
 
     def step(self, policy: ActingPolicy | None, steps: int) -> list[Segment]:
         """Step every game once, at random if there is no policy yet."""
-        games = self._games
+        envs = self._envs
         if policy is None:
-            actions = self._rng.integers(games.spaces.num_actions, size=len(self.numbers))
+            actions = self._rng.integers(envs.spaces.num_actions, size=len(self.numbers))
         else:
             weights = np.array([builder.novelty_weight for builder in self._builders])
             weights *= self._trails.are_cold
             # Score would only lead a searcher back to the trail that it has just left.
             ignores_score = self._trails.are_fulfilled & (weights > 0) & self.is_searching
-            head_values = policy.head_values(games.observations)
+            head_values = policy.head_values(envs.observations)
             values = blend_heads(head_values, weights * self.reward_unit, ignores_score)
-            epsilon = epsilons(self._settings, steps, self._fleet_games)[self.numbers]
+            epsilon = epsilons(self._settings, steps, self._fleet_envs)[self.numbers]
             actions = epsilon_greedy(values, epsilon, self._rng)
             if self._settings.bonus.has_own_head:
                 actions = self._dashes.override(actions, weights)
 
-        frames, rewards, terminated, truncated, places, _ = outcome = games.step(actions)
+        frames, rewards, terminated, truncated, places, _ = outcome = envs.step(actions)
         self._trails.note(rewards)
         segments, self.last_steps = [], 0
         endings = map(Ending.of, terminated.tolist(), truncated.tolist())
@@ -100,14 +108,14 @@ class Rollout:
         return [segment for builder in self._builders if (segment := builder.abandon())]
 
     def close(self) -> None:
-        self._games.close()
+        self._envs.close()
 
     def _begin_episode(self, i: int) -> None:
         builder = self._builders[i]
         if self._settings.bonus.has_own_head:
             builder.novelty_weight = novelty_weight(
-                self.numbers[i], self._fleet_games, self.is_searching
+                self.numbers[i], self._fleet_envs, self.is_searching
             )
             self._dashes.stop(i)
             self._trails.begin_episode(i)
-        builder.begin_episode(self._games.observations[i])
+        builder.begin_episode(self._envs.observations[i])

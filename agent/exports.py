@@ -8,11 +8,10 @@ import safetensors.numpy
 from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
 
-from .arrays import Array
-from .errors import Damaged, QfleetError
-from .run_folder import FORMAT_VERSION, check_format, write_atomically
-from .settings import Protocol
-from .spaces import Kind, Spaces
+from qfleet.core.errors import Damaged, QfleetError
+from qfleet.core.run_folder import FORMAT_VERSION, check_format, write_atomically
+from qfleet.core.settings import AtariProtocol
+from qfleet.core.spaces import Array, Kind, Spaces
 
 _SUFFIXES = ".safetensors", ".json"
 
@@ -37,7 +36,7 @@ class Scores(BaseModel):
 
 class Description(_Versioned):
     env: str
-    protocol: Protocol | None
+    protocol: AtariProtocol | None
     steps: int
     is_trained: bool = True
     observations: Observations

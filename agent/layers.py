@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .arrays import FRAME_SHAPE, STACK_FRAMES
-from .errors import QfleetError
+from qfleet.core.errors import QfleetError
+from qfleet.core.settings import NetworkSettings
+from qfleet.core.spaces import FRAME_SHAPE, STACK_FRAMES, Spaces
+from qfleet.core.user_code import blaming, load_function
+
 from .noisy import NoisyLinear
-from .settings import NetworkSettings
-from .spaces import Spaces
-from .user_code import blaming, load_function
 
 
 class Convolution(NamedTuple):

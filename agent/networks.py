@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .arrays import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
-from .errors import QfleetError
+from qfleet.core.errors import QfleetError
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array, Spaces
+
 from .layers import make_layers
 from .noisy import NoisyLinear
-from .settings import Settings
-from .spaces import Spaces
 
 if TYPE_CHECKING:
-    from .windows import Windows
+    from .cpu.windows import Windows
 
 SCORE, NOVELTY = 0, 1
 
@@ -114,7 +114,7 @@ class QNetwork(nn.Module):
         offsets = None if shifts is None else shifts[:, 0] * FRAME_SHAPE[1] + shifts[:, 1]
         arguments = pixels, self.mean_frame, self.input_scale, offsets
         if self.finds_windows and pixels.is_cpu and not torch.compiler.is_compiling():
-            from .windows import find_windows  # Here, so that a GPU's update needs no Numba.
+            from .cpu.windows import find_windows  # Here, so that a GPU's update needs no Numba.
 
             return find_windows(self._settings.torso, *arguments)
         return scaled_pixels(*arguments)

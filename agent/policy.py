@@ -9,16 +9,16 @@ import numpy.typing as npt
 import safetensors.numpy
 import torch
 
-from . import user_code
-from .arrays import Array
-from .checkpoints import load_best, load_checkpoint
-from .config import to_settings
-from .errors import QfleetError
+from qfleet.core import user_code
+from qfleet.core.checkpoints import load_best, load_checkpoint
+from qfleet.core.config import to_settings
+from qfleet.core.errors import QfleetError
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Array, Spaces
+
 from .exports import Export
 from .networks import SCORE, QNetwork
-from .run_folder import RunFolder
-from .settings import Settings
-from .spaces import Spaces
 
 
 class Policy:

@@ -13,11 +13,11 @@ from statistics import median
 
 import psutil
 
-from qfleet.agent.run_folder import RunFolder
-from qfleet.agent.spaces import Spaces
-from qfleet.agent.status import Status, saved_status
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.spaces import Spaces
+from qfleet.core.status import Status, saved_status
 from qfleet.deploy.live_runs import find_live_run
-from qfleet.replay.connection import OUTAGES
+from qfleet.replay.channels.connection import OUTAGES
 from qfleet.replay.log import SegmentLog
 from qfleet.replay.segment import Segment, SegmentId
 

@@ -7,10 +7,10 @@ import torch
 from common import new_learner
 
 from qfleet.actors.actor import Actor
-from qfleet.agent.presets import PRESETS
-from qfleet.agent.settings import Settings, changed
-from qfleet.deploy.servers import temporary_redis
-from qfleet.replay.control import Control
+from qfleet.core.presets import PRESETS
+from qfleet.core.settings import Settings, changed
+from qfleet.deploy.supervise.servers import temporary_redis
+from qfleet.replay.channels.control import Control
 
 # Short updates, so that a pause stands out.
 CHANGES = {"games": 16, "learner.batch-size": 16, "replay.ratio": 0.25, "checkpoint-minutes": 0.05}
@@ -24,7 +24,7 @@ def main() -> None:
     torch.set_num_threads(1)
     settings = changed(Settings(env=options.game), PRESETS["fleet"] | CHANGES)
     with temporary_redis() as address, new_learner(settings, address) as (learner, folder):
-        Control(address).seat_actors(["actor"])
+        Control(address).assign_actors(["actor"])
         actor = Actor(settings, learner.dqn.spaces, address, "actor")
         while learner.dqn.updates < 3:
             actor.tick()

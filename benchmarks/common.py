@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from qfleet.actors.rollout import Rollout
-from qfleet.agent.run_folder import RunFolder
-from qfleet.agent.settings import Settings
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.settings import Settings
 from qfleet.envs.registry import find_spaces
 from qfleet.learner.learner import Learner
-from qfleet.replay.connection import Address
-from qfleet.replay.control import Seat
+from qfleet.replay.channels.connection import Address
+from qfleet.replay.channels.control import Assignment
 from qfleet.replay.segment import Segment, SegmentId
 
 
@@ -29,5 +29,7 @@ def new_learner(settings: Settings, address: Address) -> Iterator[tuple[Learner,
 
 def random_play(game: str, steps: int) -> list[Segment]:
     settings = Settings(env=game)
-    rollout = Rollout(settings, Seat(0, 1), 0, (SegmentId(2**63, i) for i in itertools.count()))
+    rollout = Rollout(
+        settings, Assignment(0, 1), 0, (SegmentId(2**63, i) for i in itertools.count())
+    )
     return [segment for _ in range(steps // settings.games) for segment in rollout.step(None, 0)]

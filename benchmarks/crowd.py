@@ -19,14 +19,14 @@ import torch
 from common import new_learner, random_play
 
 from qfleet.actors import actor
-from qfleet.agent.presets import PRESETS
-from qfleet.agent.settings import Settings, changed
-from qfleet.agent.status import Status
+from qfleet.core.presets import PRESETS
+from qfleet.core.settings import Settings, changed
+from qfleet.core.status import Status
 from qfleet.deploy.loops import IDLE_SECONDS, run_until_done
-from qfleet.deploy.servers import temporary_redis
+from qfleet.deploy.supervise.servers import temporary_redis
 from qfleet.learner.learner import Learner
-from qfleet.replay.connection import Address
-from qfleet.replay.control import Control, Seat
+from qfleet.replay.channels.connection import Address
+from qfleet.replay.channels.control import Assignment, Control
 from qfleet.replay.segment import Segment, SegmentId
 
 # Updates are tiny and rare, since a GPU would do them, but each publishes new weights.
@@ -45,8 +45,10 @@ def simulate(
     class Replayer:
         places = range(actor.STEPS_PER_TICK)
 
-        def __init__(self, _: Settings, seat: Seat, steps: int, ids: Iterator[SegmentId]) -> None:
-            self.seat, self._ids = seat, ids
+        def __init__(
+            self, _: Settings, assignment: Assignment, steps: int, ids: Iterator[SegmentId]
+        ) -> None:
+            self.assignment, self._ids = assignment, ids
             self._segments = itertools.cycle(random.sample(recording, len(recording)))
             self._due_at = time.monotonic() + random.random() * settings.refresh_steps / pace
 
@@ -78,7 +80,7 @@ def measure(actors: int, offered: float, recording: list[Segment], seconds: floa
     names = [str(slot) for slot in range(actors)]
     with temporary_redis("127.0.0.1") as address, new_learner(settings, address) as (learner, _):
         redis, control = address.connect(), Control(address)
-        control.seat_actors(names)
+        control.assign_actors(names)
         arguments = settings, address, names, recording, offered / actors
         crowd = multiprocessing.get_context("spawn").Process(target=simulate, args=arguments)
         crowd.start()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qfleet.envs.pacman import LARGE_MAZE, SMALL_MAZE
+from qfleet.envs.toy.pacman import LARGE_MAZE, SMALL_MAZE
 
 QFLEET = Path(sys.executable).with_name("qfleet")
 DOTS = {

@@ -16,11 +16,11 @@ from pathlib import Path
 
 import torch
 
-from qfleet.agent.run_folder import RunFolder
-from qfleet.agent.status import Status
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.status import Status
 from qfleet.deploy.live_runs import find_live_run
 from qfleet.deploy.locks import private_folder
-from qfleet.deploy.ray_cluster import prepare_node
+from qfleet.deploy.ray.node import prepare_node
 
 PACKAGES = {"sb3": "stable-baselines3", "rllib": "ray[rllib]"}
 ARRANGEMENTS = {

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from timing import rates_by_turns
 
-from qfleet.agent.batch import transition_dtype
-from qfleet.agent.settings import ReplaySettings
+from qfleet.core.settings import ReplaySettings
 from qfleet.replay.index import ReplayIndex
 from qfleet.replay.segment import SegmentId
+from qfleet.replay.transitions import transition_dtype
 
 CHUNK_STEPS = 100_000
 

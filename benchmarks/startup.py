@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from qfleet.agent.run_folder import RunFolder
+from qfleet.core.run_folder import RunFolder
 from qfleet.deploy.live_runs import find_live_run
 
 

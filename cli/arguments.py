@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import Field
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from ..agent import user_code
-from ..agent.errors import QfleetError
-from ..agent.settings import all_fields
+from qfleet.core import user_code
+from qfleet.core.errors import QfleetError
+from qfleet.core.settings import all_fields
 
 _COMMON_SETTINGS = (
     *("steps", "minutes", "seed", "actors", "preset", "protocol", "device", "bonus.beta"),
@@ -27,7 +27,7 @@ class Parser(argparse.ArgumentParser):
         options, unknown = self.parse_known_args(words)
         flags = [word for word in unknown if word.startswith("--")]
         if flags and args[0] in ("train", "benchmark"):
-            from ..agent.config import unknown_setting
+            from qfleet.core.config import unknown_setting
 
             self.error(unknown_setting(flags[0].removeprefix("--").partition("=")[0]))
         if unknown:
@@ -74,7 +74,7 @@ def add_trust_flag(parser: Any) -> None:
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
     """The flags, and under them the file that --config names."""
-    from ..agent.run_folder import with_config_file
+    from qfleet.core.run_folder import with_config_file
 
     flags = {key: value for key, _ in all_fields() if (value := getattr(options, key)) is not None}
     return with_config_file(flags, options.config) if options.config else flags

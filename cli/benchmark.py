@@ -6,22 +6,23 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..agent import machine
-from ..deploy.imports import importing_for_good
-from ..deploy.job import Network
-from ..deploy.launch import plan_launch
+from qfleet.core import machine
+from qfleet.deploy.imports import importing_for_good
+from qfleet.deploy.job import Connections
+from qfleet.deploy.plan.launch import plan_launch
+
 from .arguments import given_settings
 from .display import console, pairs_table
 
 if TYPE_CHECKING:
-    from ..experiments.benchmark import Results
+    from qfleet.experiments.benchmark import Results
 
 
 def benchmark(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as folder:
-        launch = plan_launch({"env": "pong"} | given_settings(options), Path(folder), Network())
+        launch = plan_launch({"env": "pong"} | given_settings(options), Path(folder), Connections())
         with importing_for_good():
-            from ..experiments.benchmark import run_benchmark
+            from qfleet.experiments.benchmark import run_benchmark
 
         results = run_benchmark(launch, lambda stage: print(f"{stage}...", file=sys.stderr))
     if options.json:

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
-from ..agent.meters import Timer
-from ..agent.status import Status
+from qfleet.core.meters import Timer
+from qfleet.core.status import Status
 
 # Paths and messages are shown as they are, never read as markup.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -6,7 +6,8 @@ import logging
 import signal
 import sys
 
-from ..agent.errors import QfleetError
+from qfleet.core.errors import QfleetError
+
 from .parser import build_parser
 
 
@@ -22,7 +23,8 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from ..replay.connection import RedisError
+    from qfleet.replay.channels.connection import RedisError
+
     from .display import ConsoleHandler
 
     logger = logging.getLogger("qfleet")

@@ -4,11 +4,17 @@ import argparse
 import time
 from pathlib import Path
 
-from ..agent.errors import QfleetError
-from ..agent.run_folder import RunFolder
-from ..agent.status import saved_status
-from ..deploy.live_runs import LiveRun, find_live_run
-from ..deploy.locks import is_locked
+from qfleet.core import machine
+from qfleet.core.errors import QfleetError
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.status import saved_status
+from qfleet.deploy.credentials import cluster_secret
+from qfleet.deploy.live_runs import LiveRun, find_live_run
+from qfleet.deploy.locks import is_locked
+from qfleet.deploy.plan.connections import parse_endpoint
+from qfleet.deploy.plan.launch import ACTOR_BYTES
+from qfleet.deploy.ray.join import join as lend_this_machine
+
 from .display import console, status_table
 
 _SECONDS_TO_COME_UP = 5
@@ -67,3 +73,10 @@ def _find_live(path: Path | None) -> LiveRun:
     if run := _find(path):
         return run
     raise QfleetError("that run is not live; `qfleet train --run DIR` resumes it")
+
+
+def join(options: argparse.Namespace) -> int:
+    room = max(1, min(machine.cores(), machine.available_bytes() // ACTOR_BYTES - 1))
+    return lend_this_machine(
+        parse_endpoint(options.address), cluster_secret(), options.actors or room
+    )

@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ..agent.settings import MAX_ACTORS
+from qfleet.core.settings import MAX_ACTORS
+
 from .arguments import Parser, ShowVersion, add_setting_flags, add_trust_flag, whole_number
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"

@@ -9,22 +9,23 @@ from typing import TYPE_CHECKING
 
 from rich.progress import Progress
 
-from ..agent import user_code
-from ..agent.exports import Export
-from ..agent.run_folder import RunFolder
-from ..deploy.imports import importing_for_good
+from qfleet.agent.exports import Export
+from qfleet.core import user_code
+from qfleet.core.run_folder import RunFolder
+from qfleet.deploy.imports import importing_for_good
+
 from .display import console, score_text
 
 if TYPE_CHECKING:
-    from ..actors.match import Match
-    from ..agent.policy import Policy
+    from qfleet.actors.evaluation import Evaluation
+    from qfleet.agent.policy import Policy
 
 
 def evaluate(options: argparse.Namespace) -> int:
     policy = _load_policy(options, options.env)
-    from ..envs.registry import is_atari
+    from qfleet.envs.registry import is_atari
 
-    settings, match = policy.settings, _play(policy, options, is_quiet=options.json)
+    settings, evaluation = policy.settings, _play(policy, options, is_quiet=options.json)
     protocol = settings.protocol if is_atari(settings.env) else None
     if options.json:
         result: dict[str, object] = {
@@ -33,19 +34,23 @@ def evaluate(options: argparse.Namespace) -> int:
             "epsilon": settings.eval.epsilon,
         }
         result |= {"step": policy.steps, "is_trained": policy.is_trained}
-        result |= {"mean": fmean(match.scores), "std": pstdev(match.scores), "scores": match.scores}
-        print(json.dumps(result | {"truncated": match.truncated, "failed": match.failed}))
+        result |= {
+            "mean": fmean(evaluation.scores),
+            "std": pstdev(evaluation.scores),
+            "scores": evaluation.scores,
+        }
+        print(json.dumps(result | {"truncated": evaluation.truncated, "failed": evaluation.failed}))
     else:
         title = f"{settings.env} ({protocol})" if protocol else settings.env
-        console.print(f"{title}: {_summary(match)}")
-        console.print("scores:", *(f"{score:.10g}" for score in match.scores))
-        console.print(_origin(policy, match.truncated, len(match.scores)))
+        console.print(f"{title}: {_summary(evaluation)}")
+        console.print("scores:", *(f"{score:.10g}" for score in evaluation.scores))
+        console.print(_origin(policy, evaluation.truncated, len(evaluation.scores)))
     return 0
 
 
 def video(options: argparse.Namespace) -> int:
     policy = _load_policy(options)
-    from ..experiments.video import record_video
+    from qfleet.experiments.video import record_video
 
     out = options.out or Path(f"{options.run.resolve().name}.mp4")
     steps, is_truncated = record_video(policy, options.run, out, options.seed, options.steps)
@@ -57,12 +62,12 @@ def video(options: argparse.Namespace) -> int:
 def export(options: argparse.Namespace) -> int:
     (files := Export(options.out)).check_replaceable()
     policy = _load_policy(options)
-    from ..experiments.export import write_export
+    from qfleet.experiments.export import write_export
 
-    write_export(files, policy, match := _play(policy, options))
+    write_export(files, policy, evaluation := _play(policy, options))
     console.print(f"Wrote {files.weights} and {files.description}")
-    console.print(f"{policy.settings.env}: {_summary(match)}")
-    console.print(_origin(policy, match.truncated, len(match.scores)))
+    console.print(f"{policy.settings.env}: {_summary(evaluation)}")
+    console.print(_origin(policy, evaluation.truncated, len(evaluation.scores)))
     return 0
 
 
@@ -72,9 +77,9 @@ def _load_policy(options: argparse.Namespace, other_env: str | None = None) -> "
     with importing_for_good():
         import torch
 
-    from ..agent.policy import load_policy
-    from ..envs.names import resolve
-    from ..envs.registry import find_spaces
+    from qfleet.agent.policy import load_policy
+    from qfleet.envs.names import resolve
+    from qfleet.envs.registry import find_spaces
 
     torch.set_num_threads(1)
     policy = load_policy(options.run, options.best)
@@ -86,14 +91,14 @@ def _load_policy(options: argparse.Namespace, other_env: str | None = None) -> "
     return policy
 
 
-def _play(policy: "Policy", options: argparse.Namespace, is_quiet: bool = False) -> "Match":
-    from ..actors.match import Match
+def _play(policy: "Policy", options: argparse.Namespace, is_quiet: bool = False) -> "Evaluation":
+    from qfleet.actors.evaluation import Evaluation
 
     is_watched = console.is_interactive and not is_quiet
     with Progress(console=console, transient=True, disable=not is_watched) as progress:
         games = progress.add_task("Playing", total=options.episodes)
-        match = Match(policy, options.episodes, options.seed)
-        return match.play(lambda finished: progress.update(games, completed=finished))
+        evaluation = Evaluation(policy, options.episodes, options.seed)
+        return evaluation.play(lambda finished: progress.update(games, completed=finished))
 
 
 def _origin(policy: "Policy", truncated: int, games: int) -> str:
@@ -104,7 +109,7 @@ def _origin(policy: "Policy", truncated: int, games: int) -> str:
     )
 
 
-def _summary(match: "Match") -> str:
-    scores = match.scores
+def _summary(evaluation: "Evaluation") -> str:
+    scores = evaluation.scores
     mean, deviation = score_text(fmean(scores)), score_text(pstdev(scores))
     return f"mean {mean}, standard deviation {deviation}, over {len(scores)} games"

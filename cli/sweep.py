@@ -8,11 +8,12 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from ..agent.meters import Timer
-from ..deploy.network import plan_network
-from ..experiments import find_runs
-from ..experiments.grid import plan_cells
-from ..experiments.sweep import Job, Sweep
+from qfleet.core.meters import Timer
+from qfleet.deploy.plan.connections import plan_connections
+from qfleet.experiments import find_runs
+from qfleet.experiments.grid import plan_cells
+from qfleet.experiments.sweep import Job, Sweep
+
 from .display import clock, console, optional_score_text, program_name
 
 _SECONDS_BETWEEN_LINES = 30
@@ -20,7 +21,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 def sweep(options: argparse.Namespace) -> int:
     out = options.out or Path("runs", options.file.stem)
-    cells = plan_cells(options.file, out, plan_network(None, options.redis, options.ray))
+    cells = plan_cells(options.file, out, plan_connections(None, options.redis, options.ray))
     grid, timer = Sweep(cells, options.jobs), Timer(_SECONDS_BETWEEN_LINES)
     console.print(f"{len(cells)} cells in {out}, of which {len(grid.in_state('done'))} are done")
     for job in grid.jobs if options.check else grid.in_state("failed"):
@@ -48,7 +49,7 @@ def sweep(options: argparse.Namespace) -> int:
 
 def report(options: argparse.Namespace) -> int:
     runs = find_runs(*options.folders)
-    from ..experiments.report import write_report
+    from qfleet.experiments.report import write_report
 
     files = write_report(runs, options.out)
     console.print(

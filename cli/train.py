@@ -6,9 +6,10 @@ import shlex
 import time
 from contextlib import suppress
 
-from ..agent.errors import QfleetError
-from ..agent.status import saved_status
-from ..deploy.credentials import secret_file
+from qfleet.core.errors import QfleetError
+from qfleet.core.status import saved_status
+from qfleet.deploy.credentials import secret_file
+
 from .arguments import given_settings
 from .display import Progress, console, program_name, status_table
 from .values import show_learned
@@ -19,13 +20,13 @@ _QUICK_START_SECONDS = 2
 
 def train(options: argparse.Namespace) -> int:
     started_at = time.monotonic()
-    from ..deploy.launch import plan_launch
-    from ..deploy.network import plan_network
-    from ..deploy.supervisor import Supervisor
-    from ..envs.registry import is_atari
+    from qfleet.deploy.plan.connections import plan_connections
+    from qfleet.deploy.plan.launch import plan_launch
+    from qfleet.deploy.supervise.supervisor import Supervisor
+    from qfleet.envs.registry import is_atari
 
     places = {name: getattr(options, name) for name in ("listen", "redis", "ray")}
-    launch = plan_launch(given_settings(options), options.run, plan_network(**places))
+    launch = plan_launch(given_settings(options), options.run, plan_connections(**places))
     settings, run = launch.settings, shlex.quote(str(launch.folder.path))
     program = program_name()
     trusted = "".join(f" --trust {shlex.quote(name)}" for name in launch.code.names)
@@ -48,9 +49,9 @@ def train(options: argparse.Namespace) -> int:
                 "and the evaluations wait for the run's end"
             )
         console.print(f"Ctrl-C saves and stops. To resume: {resume}")
-        if door := launch.network.listen:
+        if endpoint := launch.network.listen:
             source = "QFLEET_SECRET" if os.environ.get("QFLEET_SECRET") else secret_file()
-            console.print(f"To add a machine, copy {source} to it and run: {program} join {door}")
+            console.print(f"To add a machine, copy {source} to it and run: {program} join {endpoint}")
 
     supervisor, progress = Supervisor(launch, started_at), Progress()
     try:

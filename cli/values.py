@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 from rich.text import Text
 
-from ..agent.errors import QfleetError
-from ..agent.run_folder import RunFolder
-from ..deploy.imports import importing_for_good
+from qfleet.core.errors import QfleetError
+from qfleet.core.run_folder import RunFolder
+from qfleet.deploy.imports import importing_for_good
+
 from .display import console
 
 if TYPE_CHECKING:
-    from ..agent.arrays import Array
-    from ..envs.pictures import Layout
+    from qfleet.core.spaces import Array
+    from qfleet.envs.pictures import Layout
 
 
 def values(options: argparse.Namespace) -> int:
@@ -26,12 +27,12 @@ def values(options: argparse.Namespace) -> int:
 
 
 def solve(options: argparse.Namespace) -> int:
-    from ..agent.checkpoints import saved_spaces
-    from ..deploy.recipe import settle
-    from ..envs.models import known_model, value_iteration
-    from ..envs.pictures import layout_of
-    from ..envs.registry import is_gymnasium, make_env
-    from ..experiments.exact import estimated_model
+    from qfleet.core.checkpoints import saved_spaces
+    from qfleet.deploy.plan.recipe import settle
+    from qfleet.envs.models import known_model, value_iteration
+    from qfleet.envs.pictures import layout_of
+    from qfleet.envs.registry import is_gymnasium, make_env
+    from qfleet.experiments.exact import estimated_model
 
     folder = RunFolder(options.run) if options.run else None
     given = {key: getattr(options, key) for key in ("env", "gamma") if getattr(options, key)}
@@ -48,8 +49,8 @@ def show_learned(run: Path, as_json: bool = False, only_if_brief: bool = False) 
     """False if the run has learned nothing that can be shown."""
     import numpy as np
 
-    from ..envs.pictures import layout_of, observations_of
-    from ..envs.registry import is_gymnasium, make_adapter
+    from qfleet.envs.pictures import layout_of, observations_of
+    from qfleet.envs.registry import is_gymnasium, make_adapter
 
     settings = RunFolder(run).read_settings()
     if not is_gymnasium(settings.env):
@@ -61,7 +62,7 @@ def show_learned(run: Path, as_json: bool = False, only_if_brief: bool = False) 
     if not (layout or has_weights or (spaces.kind == "discrete" and not only_if_brief)):
         return False
     with importing_for_good():
-        from ..agent.policy import load_policy
+        from qfleet.agent.policy import load_policy
 
     policy = load_policy(run)
     policy.check_spaces(spaces)
@@ -88,7 +89,7 @@ def _show_states(q: "Array", layout: "Layout | None", as_json: bool) -> None:
     """`q` has a row for each state, and -inf where nothing is known."""
     import numpy as np
 
-    from ..envs.pictures import picture_of
+    from qfleet.envs.pictures import picture_of
 
     is_known = np.isfinite(q).any(axis=1) & (layout is None or np.ravel(layout.labels) == "")
     states = np.flatnonzero(is_known)

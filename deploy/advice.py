@@ -1,7 +1,8 @@
 """What to change to make a live run faster."""
 
-from ..agent import machine
-from ..agent.status import MOST_DUE_EVALUATIONS, Status
+from qfleet.core import machine
+from qfleet.core.status import MOST_DUE_EVALUATIONS, Status
+
 from .job import Launch
 
 

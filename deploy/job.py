@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..agent.run_folder import RunFolder
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from ..agent.user_code import UserCode
-from ..replay.connection import Address
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Spaces
+from qfleet.core.user_code import UserCode
+from qfleet.replay.channels.connection import Address
 
 
 class Endpoint(NamedTuple):
@@ -19,7 +19,7 @@ class Endpoint(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Network:
+class Connections:
     """How a run reaches past this machine. It is never saved, so no run folder can open a port."""
 
     listen: Endpoint | None = None
@@ -39,7 +39,7 @@ class Network:
 class Launch:
     settings: Settings
     folder: RunFolder
-    network: Network
+    network: Connections
     is_resume: bool
     device: str
     spaces: Spaces
@@ -64,3 +64,17 @@ class Launch:
 class Job:
     launch: Launch
     address: Address
+
+
+SECONDS_OF_SILENCE = 30
+SECONDS_TO_START = 180
+# On top of those, it may take this many times as long as it has before.
+_TIMES_THE_LONGEST = 2
+
+
+def patience_seconds(launch: Launch, is_starting: bool, longest_call_seconds: float) -> float:
+    if is_starting:
+        return SECONDS_TO_START + _TIMES_THE_LONGEST * max(
+            launch.start_seconds, longest_call_seconds
+        )
+    return SECONDS_OF_SILENCE + _TIMES_THE_LONGEST * longest_call_seconds

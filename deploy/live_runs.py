@@ -6,11 +6,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from ..agent.errors import QfleetError
-from ..agent.run_folder import RunFolder, write_atomically
-from ..agent.status import Status, saved_status
-from ..replay.connection import OUTAGES
-from ..replay.control import Control
+from qfleet.core.errors import QfleetError
+from qfleet.core.run_folder import RunFolder, write_atomically
+from qfleet.core.status import Status, saved_status
+from qfleet.replay.channels.connection import OUTAGES
+from qfleet.replay.channels.control import Control
+
 from .advice import advice
 from .job import Job
 from .locks import is_locked, private_root

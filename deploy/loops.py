@@ -3,7 +3,7 @@
 import time
 from typing import Protocol
 
-from ..replay.connection import OUTAGES
+from qfleet.replay.channels.connection import OUTAGES
 
 IDLE_SECONDS = 0.02
 _OUTAGE_SECONDS = 0.2

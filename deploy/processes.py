@@ -12,8 +12,8 @@ from typing import NoReturn
 
 import psutil
 
-from ..agent.errors import QfleetError
-from ..replay.connection import RedisError
+from qfleet.core.errors import QfleetError
+from qfleet.replay.channels.connection import RedisError
 
 # Exit codes: a failure that the user must mend, an exception, and a wish for a new process.
 REFUSED, RAISED, AGAIN = 3, 4, 5

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import gymnasium
 import numpy as np
 
-from ..agent.arrays import Array
-from ..agent.errors import QfleetError
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from ..agent.user_code import describe_error, load_function
+from qfleet.core.errors import QfleetError
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Array, Spaces
+from qfleet.core.user_code import describe_error, load_function
+
 from .encodings import action_list, encoding_of, feature_encoding
 from .models import known_model, value_iteration
 

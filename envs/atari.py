@@ -4,10 +4,10 @@ import numpy as np
 from ale_py import ALEInterface, LoggerMode
 from ale_py.vector_env import AtariVectorEnv
 
-from ..agent.arrays import Array
-from ..agent.settings import Protocol
-from ..agent.spaces import Spaces
-from .games import Games, Outcome
+from qfleet.core.settings import AtariProtocol
+from qfleet.core.spaces import Array, Spaces
+
+from .vector import Envs, Outcome
 
 FRAMES_PER_STEP = 4
 MAX_FRAMES_PER_GAME = 108_000
@@ -15,9 +15,9 @@ STICKINESS = {"sticky": 0.25, "classic": 0.0}
 MOST_NOOPS = {"sticky": 0, "classic": 30}
 
 
-class AtariGames(Games):
+class AtariEnvs(Envs):
     def __init__(
-        self, rom: str, protocol: Protocol, seeds: Array, max_frames: int = MAX_FRAMES_PER_GAME
+        self, rom: str, protocol: AtariProtocol, seeds: Array, max_frames: int = MAX_FRAMES_PER_GAME
     ) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self._max_frames = max_frames

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from ale_py import ALEInterface, LoggerMode, roms
 
-from ..agent.arrays import FRAME_SHAPE, OBSERVATION_SHAPE, Array
-from ..agent.settings import Protocol
-from ..agent.spaces import Spaces
+from qfleet.core.settings import AtariProtocol
+from qfleet.core.spaces import FRAME_SHAPE, OBSERVATION_SHAPE, Array, Spaces
+
 from .atari import FRAMES_PER_STEP, MAX_FRAMES_PER_GAME, MOST_NOOPS, STICKINESS
-from .games import Games, Outcome
+from .vector import Envs, Outcome
 
 
 class PlaceBytes(NamedTuple):
@@ -22,11 +22,11 @@ class PlaceBytes(NamedTuple):
 PLACE_BYTES = {"montezuma_revenge": PlaceBytes(room=3, x=42, y=43)}
 
 
-class ConsoleGames(Games):
-    """Gives the frames that `AtariGames` gives."""
+class ConsoleEnvs(Envs):
+    """Gives the frames that `AtariEnvs` gives."""
 
     def __init__(
-        self, rom: str, protocol: Protocol, seeds: Array, max_frames: int = MAX_FRAMES_PER_GAME
+        self, rom: str, protocol: AtariProtocol, seeds: Array, max_frames: int = MAX_FRAMES_PER_GAME
     ) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self._consoles = [_console(rom, protocol, int(seed)) for seed in seeds]
@@ -38,8 +38,8 @@ class ConsoleGames(Games):
         self._taps = list(map(_area_taps, self._consoles[0].getScreenDims(), FRAME_SHAPE))
         self.spaces = Spaces(num_actions=len(self._actions))
         self.observations: Array = np.zeros((len(seeds), *OBSERVATION_SHAPE), np.uint8)
-        for game in range(len(seeds)):
-            self._restart(game)
+        for i in range(len(seeds)):
+            self._restart(i)
 
     def step(self, actions: Array) -> Outcome:
         consoles = self._consoles
@@ -49,12 +49,12 @@ class ConsoleGames(Games):
         played_frames = np.array([it.getEpisodeFrameNumber() for it in consoles])
         out_of_time = played_frames + FRAMES_PER_STEP > self._max_frames
         places = np.array(list(map(self._place, consoles))) if self._place_bytes else None
-        for game in np.flatnonzero(terminated | out_of_time).tolist():
-            self._restart(game)
+        for i in np.flatnonzero(terminated | out_of_time).tolist():
+            self._restart(i)
         return Outcome(frames, rewards, terminated, out_of_time & ~terminated, places)
 
-    def screen(self, game: int) -> Array:
-        return self._consoles[game].getScreenRGB()
+    def screen(self, i: int) -> Array:
+        return self._consoles[i].getScreenRGB()
 
     def _play(self, console: ALEInterface, action: int) -> tuple[int, Array]:
         reward = sum(console.act(self._actions[action]) for _ in range(FRAMES_PER_STEP - 1))
@@ -62,13 +62,13 @@ class ConsoleGames(Games):
         reward += console.act(self._actions[action])
         return reward, self._shrink(np.maximum(screen_before, console.getScreenGrayscale()))
 
-    def _restart(self, game: int) -> None:
-        console = self._consoles[game]
+    def _restart(self, i: int) -> None:
+        console = self._consoles[i]
         console.reset_game()
-        for _ in range(self._generators[game].integers(self._most_noops, endpoint=True)):
+        for _ in range(self._generators[i].integers(self._most_noops, endpoint=True)):
             console.act(console.getLegalActionSet()[0])
-        self.observations[game] = 0
-        self.observations[game, -1] = self._shrink(console.getScreenGrayscale())
+        self.observations[i] = 0
+        self.observations[i, -1] = self._shrink(console.getScreenGrayscale())
 
     def _place(self, console: ALEInterface) -> Array:
         room, x, height = console.getRAM()[list(self._place_bytes or ())]
@@ -81,7 +81,7 @@ class ConsoleGames(Games):
         return shrunk
 
 
-def _console(rom: str, protocol: Protocol, seed: int) -> ALEInterface:
+def _console(rom: str, protocol: AtariProtocol, seed: int) -> ALEInterface:
     console = ALEInterface()
     console.setInt("random_seed", seed)
     console.setFloat("repeat_action_probability", STICKINESS[protocol])

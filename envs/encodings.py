@@ -10,9 +10,8 @@ import numpy as np
 from gymnasium import Space, spaces
 from PIL import Image
 
-from ..agent.arrays import FRAME_SHAPE, Array
-from ..agent.errors import QfleetError
-from ..agent.spaces import Kind
+from qfleet.core.errors import QfleetError
+from qfleet.core.spaces import FRAME_SHAPE, Array, Kind
 
 MOST_ACTIONS = 2**16
 MOST_STATES = 2**20

@@ -7,8 +7,8 @@ from bdb import BdbQuit
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
-from ..agent.errors import QfleetError
-from ..agent.user_code import describe_error
+from qfleet.core.errors import QfleetError
+from qfleet.core.user_code import describe_error
 
 Result = TypeVar("Result")
 

@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from ..agent.arrays import Array
-from ..agent.errors import QfleetError
+from qfleet.core.errors import QfleetError
+from qfleet.core.spaces import Array
 
 _TOLERANCE = 1e-10
 _MOST_SWEEPS = 100_000

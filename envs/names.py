@@ -6,14 +6,18 @@ from functools import cache
 import gymnasium
 from ale_py import roms
 
-from ..agent.errors import QfleetError, did_you_mean
-from ..agent.settings import Protocol
-from ..agent.user_code import canonical
+from qfleet.core.errors import QfleetError, did_you_mean
+from qfleet.core.settings import AtariProtocol
+from qfleet.core.user_code import canonical
 
 BUILT_IN = "catch", "grid4x3", "maze", "pacman-small", "pacman-large"
 
 _TWO_PLAYERS_ONLY = {"combat", "joust", "maze_craze", "warlords"}
-_PROTOCOL_OF_VERSION: dict[str | None, Protocol] = {"0": "sticky", "4": "classic", "5": "sticky"}
+_PROTOCOL_OF_VERSION: dict[str | None, AtariProtocol] = {
+    "0": "sticky",
+    "4": "classic",
+    "5": "sticky",
+}
 _ATARI_ID = re.compile(
     r"(?:ale_py:)?(?:ale/)?(?P<game>.*?)(?:noframeskip|deterministic)?(?:-v(?P<version>[045]))?",
     re.DOTALL,
@@ -25,7 +29,7 @@ def atari_games() -> list[str]:
     return sorted({*roms.get_all_rom_ids()} - _TWO_PLAYERS_ONLY)
 
 
-def resolve(spelling: str) -> tuple[str, Protocol | None]:
+def resolve(spelling: str) -> tuple[str, AtariProtocol | None]:
     """The name, and the Atari protocol that this spelling implies, if any."""
     typed = spelling.strip().lower()
     if ":" in typed.removeprefix("ale_py:"):

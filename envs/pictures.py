@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv
 from PIL import Image, ImageDraw, ImageFont
 
-from ..agent.arrays import Array
+from qfleet.core.spaces import Array
+
 from .adapter import Adapter, Env
-from .grid import MOVES, GridWorld
+from .toy.grid import MOVES, GridWorld
 
 _ARROWS = "↑→↓←"
 _CELL_PIXELS = 80

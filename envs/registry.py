@@ -10,21 +10,22 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
-from ..agent.errors import QfleetError
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from ..agent.user_code import blaming, import_module_of, load_function
+from qfleet.core.errors import QfleetError
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Spaces
+from qfleet.core.user_code import blaming, import_module_of, load_function
+
 from .adapter import Adapter, Env
-from .atari import FRAMES_PER_STEP, MAX_FRAMES_PER_GAME, AtariGames
-from .catch import CatchGames
-from .consoles import PLACE_BYTES, ConsoleGames
-from .games import Games
-from .grid import grid4x3
+from .atari import FRAMES_PER_STEP, MAX_FRAMES_PER_GAME, AtariEnvs
+from .consoles import PLACE_BYTES, ConsoleEnvs
 from .guard import Guard
-from .gymnasium_games import GymnasiumGames
-from .maze import MOST_STEPS, MazeGames
+from .gymnasium_envs import GymnasiumEnvs
 from .names import atari_games, resolve
-from .pacman import LARGE_MAZE, SMALL_MAZE, pacman
+from .toy.catch import CatchEnvs
+from .toy.grid import grid4x3
+from .toy.maze import MOST_STEPS, MazeEnvs
+from .toy.pacman import LARGE_MAZE, SMALL_MAZE, pacman
+from .vector import Envs
 
 Result = TypeVar("Result")
 
@@ -48,23 +49,23 @@ def seed_number(seed: np.random.SeedSequence) -> int:
     return int(seed.generate_state(1)[0] >> 1)
 
 
-def make_games(
+def make_envs(
     settings: Settings,
     seeds: list[np.random.SeedSequence],
     guard: Guard | None = None,
     start_seconds: float = math.inf,
-) -> Games:
+) -> Envs:
     """One game for each seed. The caller closes them."""
     name, _ = resolve(settings.env)
     numbers = np.array(list(map(seed_number, seeds)), np.int32)
     if name == "catch":
-        return CatchGames(numbers)
+        return CatchEnvs(numbers)
     if name == "maze":
-        return MazeGames(len(seeds), settings.episode_steps or MOST_STEPS)
+        return MazeEnvs(len(seeds), settings.episode_steps or MOST_STEPS)
     if name in atari_games():
-        make = ConsoleGames if name in PLACE_BYTES else AtariGames
+        make = ConsoleEnvs if name in PLACE_BYTES else AtariEnvs
         return make(name, settings.protocol, numbers, most_frames(settings))
-    return GymnasiumGames(partial(make_adapter, settings), numbers, guard or Guard(), start_seconds)
+    return GymnasiumEnvs(partial(make_adapter, settings), numbers, guard or Guard(), start_seconds)
 
 
 def most_frames(settings: Settings) -> int:
@@ -97,7 +98,7 @@ def make_env(name: str, episode_steps: int | None = None) -> Env:
 def find_spaces(settings: Settings) -> Spaces:
     """Plays a step too, so that a broken environment fails here, once, and not in every actor."""
     if not is_gymnasium(settings.env):
-        return make_games(settings, [np.random.SeedSequence(0)]).spaces
+        return make_envs(settings, [np.random.SeedSequence(0)]).spaces
     return twice_if_needed(partial(play_a_step, settings))
 
 

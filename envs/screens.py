@@ -6,22 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..agent.arrays import Array
-from ..agent.settings import Settings
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Array
+
 from .adapter import Adapter
 from .atari import FRAMES_PER_STEP
-from .consoles import ConsoleGames
-from .games import Games
+from .consoles import ConsoleEnvs
 from .guard import Guard
-from .gymnasium_games import GymnasiumGames
-from .registry import is_atari, is_gymnasium, make_adapter, make_games, most_frames, seed_number
+from .gymnasium_envs import GymnasiumEnvs
+from .registry import is_atari, is_gymnasium, make_adapter, make_envs, most_frames, seed_number
+from .vector import Envs
 
 _ATARI_FRAMES_PER_SECOND = 60
 _SLOW_STEPS_PER_SECOND = 8
 
 
-class ShownGame(NamedTuple):
-    games: Games
+class ShownEnv(NamedTuple):
+    envs: Envs
     screen: Callable[[], Array | None]
     """In colour where there is any, and None if there is nothing to see."""
     action_names: list[str]
@@ -29,23 +30,23 @@ class ShownGame(NamedTuple):
 
 
 @contextmanager
-def show_game(settings: Settings, seed: int, guard: Guard | None = None) -> Iterator[ShownGame]:
-    game = _start(settings, np.random.SeedSequence([settings.seed, seed]), guard or Guard())
-    with closing(game.games):
-        yield game
+def show_env(settings: Settings, seed: int, guard: Guard | None = None) -> Iterator[ShownEnv]:
+    env = _start(settings, np.random.SeedSequence([settings.seed, seed]), guard or Guard())
+    with closing(env.envs):
+        yield env
 
 
-def _start(settings: Settings, seed: np.random.SeedSequence, guard: Guard) -> ShownGame:
+def _start(settings: Settings, seed: np.random.SeedSequence, guard: Guard) -> ShownEnv:
     numbers = np.array([seed_number(seed)])
     if is_atari(settings.env):
-        consoles = ConsoleGames(settings.env, settings.protocol, numbers, most_frames(settings))
+        consoles = ConsoleEnvs(settings.env, settings.protocol, numbers, most_frames(settings))
         speed = _ATARI_FRAMES_PER_SECOND / FRAMES_PER_STEP
-        return ShownGame(consoles, lambda: consoles.screen(0), consoles.action_names, speed)
+        return ShownEnv(consoles, lambda: consoles.screen(0), consoles.action_names, speed)
     if is_gymnasium(settings.env):
-        return _show_gymnasium(GymnasiumGames(lambda: _drawable(settings), numbers, guard))
-    games = make_games(settings, [seed])
-    names = [str(action) for action in range(games.spaces.num_actions)]
-    return ShownGame(games, lambda: _last_frame(games), names, _SLOW_STEPS_PER_SECOND)
+        return _show_gymnasium(GymnasiumEnvs(lambda: _drawable(settings), numbers, guard))
+    envs = make_envs(settings, [seed])
+    names = [str(action) for action in range(envs.spaces.num_actions)]
+    return ShownEnv(envs, lambda: _last_frame(envs), names, _SLOW_STEPS_PER_SECOND)
 
 
 def _drawable(settings: Settings) -> Adapter:
@@ -59,18 +60,18 @@ def _can_render(adapter: Adapter) -> bool:
     return "rgb_array" in adapter.env.metadata.get("render_modes", ())
 
 
-def _show_gymnasium(games: GymnasiumGames) -> ShownGame:
+def _show_gymnasium(envs: GymnasiumEnvs) -> ShownEnv:
     def screen() -> Array | None:
-        adapter = games.adapter
+        adapter = envs.adapter
         return (
             np.asarray(adapter.env.render(), np.uint8)
             if _can_render(adapter)
-            else _last_frame(games)
+            else _last_frame(envs)
         )
 
-    speed = games.adapter.env.metadata.get("render_fps") or _SLOW_STEPS_PER_SECOND
-    return ShownGame(games, screen, games.adapter.action_names, speed)
+    speed = envs.adapter.env.metadata.get("render_fps") or _SLOW_STEPS_PER_SECOND
+    return ShownEnv(envs, screen, envs.adapter.action_names, speed)
 
 
-def _last_frame(games: Games) -> Array | None:
-    return games.observations[0, -1] if games.spaces.kind == "image" else None
+def _last_frame(envs: Envs) -> Array | None:
+    return envs.observations[0, -1] if envs.spaces.kind == "image" else None

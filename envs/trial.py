@@ -4,10 +4,11 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..agent.errors import QfleetError
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from ..agent.user_code import blaming
+from qfleet.core.errors import QfleetError
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Spaces
+from qfleet.core.user_code import blaming
+
 from .adapter import Env
 from .encodings import action_list
 from .registry import find_spaces, is_gymnasium, make_env, play_a_step, twice_if_needed

@@ -11,22 +11,22 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from ..actors.actor import Actor
-from ..agent.errors import QfleetError
-from ..agent.networks import QNetwork
-from ..agent.schedules import random_shifts
-from ..agent.settings import changed
-from ..deploy.job import Launch
-from ..deploy.servers import temporary_redis
-from ..learner.agreement import Agreement, compare_updates
-from ..learner.batches import BatchLoader
-from ..learner.learner import Learner
-from ..replay.connection import Address
-from ..replay.control import Control
-from ..replay.sampler import fetch_observations
-from ..replay.segment import Segment
-from ..replay.store import SegmentStore
-from ..replay.weights import Weights, WeightsChannel
+from qfleet.actors.actor import Actor
+from qfleet.agent.networks import QNetwork
+from qfleet.core.errors import QfleetError
+from qfleet.core.schedules import random_shifts
+from qfleet.core.settings import changed
+from qfleet.deploy.job import Launch
+from qfleet.deploy.supervise.servers import temporary_redis
+from qfleet.learner.agreement import Agreement, compare_updates
+from qfleet.learner.device.batches import BatchLoader
+from qfleet.learner.learner import Learner
+from qfleet.replay.channels.connection import Address
+from qfleet.replay.channels.control import Control
+from qfleet.replay.channels.observations import fetch_observations
+from qfleet.replay.channels.store import SegmentStore
+from qfleet.replay.channels.weights import Weights, WeightsChannel
+from qfleet.replay.segment import Segment
 
 SECONDS_OF_EACH = 8.0
 _MOST_STEPS = 50_000
@@ -103,7 +103,7 @@ def _time_actor(launch: Launch, address: Address) -> tuple[float, list[Segment]]
     """The first of the run's actors, which finds new weights whenever it looks, and its steps."""
     settings, spaces, store = launch.settings, launch.spaces, SegmentStore(address)
     control, channel = Control(address), WeightsChannel(address)
-    control.seat_actors([str(slot) for slot in range(launch.actors)])
+    control.assign_actors([str(slot) for slot in range(launch.actors)])
     store.claim()
     store.allow(_MOST_STEPS)
     state = QNetwork(settings, spaces).get_state()
@@ -148,7 +148,7 @@ def _time_ingest(learner: Learner, store: SegmentStore, segments: list[Segment])
 def _check_update(launch: Launch, learner: Learner, store: SegmentStore) -> Agreement:
     size = min(launch.settings.learner.batch_size, _LARGEST_CHECKED_BATCH[learner.dqn.device.type])
     settings, ingest = changed(launch.settings, {"learner.batch-size": size}), learner.ingest
-    loader = BatchLoader(ingest.ring, partial(fetch_observations, store, launch.spaces))
+    loader = BatchLoader(ingest.cache, partial(fetch_observations, store, launch.spaces))
     rng = np.random.default_rng(settings.seed)
     return compare_updates(
         settings,

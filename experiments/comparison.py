@@ -8,11 +8,12 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from ..agent.arrays import Array
-from ..agent.errors import QfleetError
-from ..agent.history import Change
-from ..agent.settings import Protocol
-from ..envs.names import atari_games
+from qfleet.core.errors import QfleetError
+from qfleet.core.history import Change
+from qfleet.core.settings import AtariProtocol
+from qfleet.core.spaces import Array
+from qfleet.envs.names import atari_games
+
 from .published import Curve, human_normalised
 from .runs import Run
 from .variants import variant_names
@@ -122,7 +123,7 @@ def compare(runs: list[Run]) -> tuple[list[Comparison], list[str]]:
         steps = max(steps, int(episodes["step"][-1]))
         history = [change for change in history if change.step < steps]
         by_protocol[protocol].append((run, steps, episodes, history))
-    protocols = [it for it in (*get_args(Protocol), NO_PROTOCOL) if it in by_protocol]
+    protocols = [it for it in (*get_args(AtariProtocol), NO_PROTOCOL) if it in by_protocol]
     return [_comparison(it, by_protocol[it]) for it in protocols], notes
 
 

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from ..agent.arrays import Array
-from ..agent.errors import QfleetError
-from ..agent.run_folder import RunFolder
-from ..agent.spaces import Spaces
-from ..envs.models import Model
-from ..replay.log import SegmentLog
-from ..replay.segment import Ending, Segment
+from qfleet.core.errors import QfleetError
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.spaces import Array, Spaces
+from qfleet.envs.models import Model
+from qfleet.replay.log import SegmentLog
+from qfleet.replay.segment import Ending, Segment
 
 
 def estimated_model(folder: RunFolder, spaces: Spaces) -> Model:

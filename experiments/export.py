@@ -3,20 +3,20 @@
 from statistics import fmean
 from typing import Any
 
-from ..actors.match import Match
-from ..agent.arrays import FRAME_SHAPE, STACK_FRAMES
-from ..agent.config import to_values
-from ..agent.exports import Description, Export, Observations, Scores
-from ..agent.policy import Policy
-from ..agent.settings import Settings
-from ..envs.atari import FRAMES_PER_STEP, MOST_NOOPS, STICKINESS
-from ..envs.registry import is_atari, most_frames
-from ..envs.screens import show_game
+from qfleet.actors.evaluation import Evaluation
+from qfleet.agent.exports import Description, Export, Observations, Scores
+from qfleet.agent.policy import Policy
+from qfleet.core.config import to_values
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import FRAME_SHAPE, STACK_FRAMES
+from qfleet.envs.atari import FRAMES_PER_STEP, MOST_NOOPS, STICKINESS
+from qfleet.envs.registry import is_atari, most_frames
+from qfleet.envs.screens import show_env
 
 
-def write_export(export: Export, policy: Policy, match: Match) -> None:
-    settings, spaces, scores = policy.settings, policy.spaces, match.scores
-    with show_game(settings, seed=0) as game:
+def write_export(export: Export, policy: Policy, evaluation: Evaluation) -> None:
+    settings, spaces, scores = policy.settings, policy.spaces, evaluation.scores
+    with show_env(settings, seed=0) as game:
         action_names = game.action_names
     description = Description(
         env=settings.env,
@@ -35,7 +35,7 @@ def write_export(export: Export, policy: Policy, match: Match) -> None:
             mean=fmean(scores),
             scores=scores,
             epsilon=settings.eval.epsilon,
-            truncated=match.truncated,
+            truncated=evaluation.truncated,
         ),
         settings=to_values(settings),
     )

@@ -6,14 +6,15 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..agent.config import Values, to_values
-from ..agent.errors import QfleetError
-from ..agent.run_folder import RunFolder, with_config_file
-from ..agent.settings import Settings
-from ..deploy.job import Launch, Network
-from ..deploy.launch import plan_from, plan_launch
-from ..deploy.recipe import settle
-from ..envs.names import resolve
+from qfleet.core.config import Values, to_values
+from qfleet.core.errors import QfleetError
+from qfleet.core.run_folder import RunFolder, with_config_file
+from qfleet.core.settings import Settings
+from qfleet.deploy.job import Connections, Launch
+from qfleet.deploy.plan.launch import plan_from, plan_launch
+from qfleet.deploy.plan.recipe import settle
+from qfleet.envs.names import resolve
+
 from .variants import defining_values
 
 MOST_CELLS = 2_000
@@ -36,7 +37,7 @@ class Cell:
         return self.launch.folder.path.name
 
 
-def plan_cells(file: Path, out: Path, network: Network) -> list[Cell]:
+def plan_cells(file: Path, out: Path, network: Connections) -> list[Cell]:
     written = with_config_file({}, file)
     axes = _axes(written, file)
     folders = _existing_runs(out)
@@ -57,7 +58,7 @@ def plan_cells(file: Path, out: Path, network: Network) -> list[Cell]:
     return list(cells.values())
 
 
-def _plan_cell(wanted: Settings, path: Path, network: Network) -> Cell:
+def _plan_cell(wanted: Settings, path: Path, network: Connections) -> Cell:
     # A run's minutes bound one invocation, and a cell's are for all of them together.
     values, obstacle = to_values(replace(wanted, minutes=None)), ""
     try:

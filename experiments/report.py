@@ -8,8 +8,9 @@ from typing import Any
 
 import jinja2
 
-from ..agent.errors import QfleetError
-from ..agent.run_folder import write_atomically
+from qfleet.core.errors import QfleetError
+from qfleet.core.run_folder import write_atomically
+
 from . import tables
 from .comparison import CURVE_SHARE, FINAL_SHARE, Comparison, compare
 from .figures import colours_of, curves_figure, intervals_figure

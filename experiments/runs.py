@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from ..agent.arrays import Array
-from ..agent.episode_table import read_episodes
-from ..agent.errors import QfleetError
-from ..agent.history import Change, read_history
-from ..agent.run_folder import RunFolder
-from ..agent.settings import Settings
-from ..agent.status import Status, saved_status
-from ..deploy.live_runs import find_live_run
+from qfleet.core.episode_table import read_episodes
+from qfleet.core.errors import QfleetError
+from qfleet.core.history import Change, read_history
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Array
+from qfleet.core.status import Status, saved_status
+from qfleet.deploy.live_runs import find_live_run
 
 
 class Run:
@@ -42,10 +42,10 @@ class Run:
 
     def evaluate(self, episodes: int = 10, seed: int = 0, trust: Iterable[str] = ()) -> list[float]:
         """The scores of new games, played with the latest checkpoint."""
-        from ..actors.match import Match
-        from ..agent.policy import load_policy
+        from qfleet.actors.evaluation import Evaluation
+        from qfleet.agent.policy import load_policy
 
-        return Match(load_policy(self.path, trust=trust), episodes, seed).play().scores
+        return Evaluation(load_policy(self.path, trust=trust), episodes, seed).play().scores
 
 
 def find_runs(*folders: str | os.PathLike[str]) -> list[Run]:

@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..agent import machine
-from ..agent.errors import QfleetError
-from ..agent.status import Status
-from ..deploy.devices import count_gpus
-from ..deploy.launch import ACTOR_BYTES, BASE_BYTES, replay_bytes
-from ..deploy.locks import is_locked
-from ..deploy.signals import StopSignals
+from qfleet.core import machine
+from qfleet.core.errors import QfleetError
+from qfleet.core.status import Status
+from qfleet.deploy.locks import is_locked
+from qfleet.deploy.plan.devices import count_gpus
+from qfleet.deploy.plan.launch import ACTOR_BYTES, BASE_BYTES, replay_bytes
+from qfleet.deploy.supervise.signals import StopSignals
+
 from .grid import Cell
 from .runs import Run
 from .training import Training
@@ -129,7 +130,7 @@ def _room(cells: list[Cell]) -> dict[str, int]:
         # A learner takes all of its GPU's free memory, so cells that name one share it by turns.
         room["gpus"] = 1 if any(":" in cell.launch.device for cell in cells) else count_gpus()
     if address := cells[0].launch.network.ray:
-        from ..deploy.ray_size import count_cpus
+        from qfleet.deploy.ray.pool_process import count_cpus
 
         room["cluster_cpus"] = count_cpus(address)
     return room

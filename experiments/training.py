@@ -9,13 +9,14 @@ from threading import Thread
 
 from pydantic import TypeAdapter
 
-from ..agent import user_code
-from ..agent.config import flatten
-from ..agent.errors import QfleetError
-from ..deploy.job import Launch, Network
-from ..deploy.locks import private_folder
-from ..deploy.processes import KEEP_FREED_MEMORY, RAISED, REFUSED, Child, python_module
-from ..deploy.restarts import describe_exit
+from qfleet.core import user_code
+from qfleet.core.config import flatten
+from qfleet.core.errors import QfleetError
+from qfleet.deploy.job import Connections, Launch
+from qfleet.deploy.locks import private_folder
+from qfleet.deploy.processes import KEEP_FREED_MEMORY, RAISED, REFUSED, Child, python_module
+from qfleet.deploy.supervise.restarts import describe_exit
+
 from .runs import Run
 
 _SECONDS_TO_STOP = 120
@@ -93,8 +94,8 @@ def start(
     trust: Iterable[str] = (),
 ) -> Training:
     """As `qfleet train`, but it returns once the settings are checked."""
-    from ..deploy.launch import plan_launch
+    from qfleet.deploy.plan.launch import plan_launch
 
     user_code.trust(trust)
     given = dict(flatten(settings or {})) | {"env": env}
-    return Training(plan_launch(given, Path(run) if run else None, Network()))
+    return Training(plan_launch(given, Path(run) if run else None, Connections()))

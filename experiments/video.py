@@ -11,16 +11,16 @@ import av
 import numpy as np
 from PIL import Image
 
-from ..actors.film import film, write_gif
-from ..agent.arrays import Array
-from ..agent.checkpoints import load_checkpoint
-from ..agent.errors import QfleetError
-from ..agent.policy import Policy
-from ..agent.run_folder import RunFolder, write_atomically
-from ..agent.user_code import blaming
-from ..envs.screens import show_game
-from ..learner.counts import exploration_bonus, pseudo_count
-from ..learner.density import make_density_model
+from qfleet.actors.render import render, write_gif
+from qfleet.agent.policy import Policy
+from qfleet.core.checkpoints import load_checkpoint
+from qfleet.core.errors import QfleetError
+from qfleet.core.run_folder import RunFolder, write_atomically
+from qfleet.core.spaces import Array
+from qfleet.core.user_code import blaming
+from qfleet.envs.screens import show_env
+from qfleet.exploration.counts.cts import exploration_bonus, pseudo_count
+from qfleet.exploration.counts.pseudo_counts import make_density_model
 
 # All of a GIF's pictures are held in memory.
 MOST_GIF_STEPS = 2_000
@@ -45,11 +45,11 @@ def record_video(
 
     def pictures() -> Iterable[Image.Image]:
         nonlocal recording
-        for shot in islice(film(policy, game, _bonus_function(policy, source)), most_steps):
+        for shot in islice(render(policy, game, _bonus_function(policy, source)), most_steps):
             recording = Recording(recording.steps + 1, shot.is_truncated)
             yield shot.picture
 
-    with show_game(policy.settings, seed) as game, blaming(f"drawing {policy.settings.env}"):
+    with show_env(policy.settings, seed) as game, blaming(f"drawing {policy.settings.env}"):
         write(pictures(), game.steps_per_second, file := io.BytesIO())
     write_atomically(out, file.getvalue())
     return recording

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..agent.arrays import Array
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from .batches import Batch
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Array, Spaces
+
+from .device.batches import Batch
+from .device.steps import EagerStep, Step, make_step
+from .device.transfers import Download
 from .dqn import DQN, finite_arrays
-from .steps import EagerStep, Step, make_step
-from .transfers import Download
 
 UPDATES, SYNC_AT, RESUME_AT = 28, 13, 20
 MOST_TD_ERROR_GAP, MOST_STEP_GAP = 0.1, 0.3

@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..agent.arrays import Array
-from ..agent.errors import QfleetError
-from ..agent.networks import NOVELTY, SCORE, Inputs, QNetwork, uses_bfloat16
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from .batches import Batch
-from .loss import (
+from qfleet.agent.networks import NOVELTY, SCORE, Inputs, QNetwork, uses_bfloat16
+from qfleet.core.errors import QfleetError
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Array, Spaces
+
+from .device.batches import Batch
+from .device.transfers import Download, upload
+from .losses.td import (
     best_actions,
     huber,
     kl_divergence,
@@ -32,7 +33,6 @@ from .loss import (
 )
 from .optimizers import flushing_subnormals, make_optimizer
 from .scaling import ValueScaling
-from .transfers import Download, upload
 
 Readings: TypeAlias = dict[str, Tensor]
 
@@ -142,7 +142,7 @@ class DQN:
         else:
             errors = (targets - q) / online.value_scale.T
             losses = huber(errors) if self._settings.loss == "huber" else squared(errors)
-        head_weights = self._head_weights * batch.relevance
+        head_weights = self._head_weights * batch.head_weights
         loss = weighted_mean(losses, self._sample_weights(batch), head_weights)
         td_errors = (errors.detach().abs() * head_weights).sum(dim=1)
         readings = {"mean_q": q.detach().mean(dim=0), "td_errors": td_errors}
@@ -246,7 +246,7 @@ class DQN:
             distributions, cut = projected(moved, probabilities, online.support)
             return distributions, cut[:, SCORE].mean()
         targets = td_targets(batch.returns, batch.discounts, taken(next_q, next_actions))
-        return targets.maximum(batch.floors), targets.new_zeros(())
+        return targets.maximum(batch.bounds), targets.new_zeros(())
 
     def _sample_weights(self, batch: Batch) -> Tensor:
         if not self._is_table:

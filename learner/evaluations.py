@@ -9,16 +9,20 @@ import math
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
 
-from ..agent.arrays import Array
-from ..agent.checkpoints import Checkpoint, load_best, read_file, write_file
-from ..agent.errors import Damaged
-from ..agent.run_folder import RunFolder
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from ..replay.control import Evaluation
+from qfleet.core.checkpoints import Checkpoint, load_best, read_file, write_file
+from qfleet.core.errors import Damaged
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Array, Spaces
+from qfleet.replay.channels.control import Control, EvaluationResult
+
+from .background import Background
+from .device.transfers import Download
+from .dqn import DQN, finite_arrays
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +51,7 @@ class DueEvaluations:
     def remove(self, steps: int) -> None:
         self._path(steps).unlink(missing_ok=True)
 
-    def settle(self, evaluation: Evaluation) -> None:
+    def settle(self, evaluation: EvaluationResult) -> None:
         """Keeps the policy if it is the best. The first weights only start the curve."""
         due, score = self.load(evaluation.steps), evaluation.mean_score
         if due and due.description["updates"] > self._first_updates and score >= self._best_score():
@@ -67,8 +71,60 @@ class DueEvaluations:
         return self._folder.due_policies / f"{steps:016d}.safetensors"
 
 
-def chart_evaluation(writer: SummaryWriter, evaluation: Evaluation) -> None:
+def chart_evaluation(writer: SummaryWriter, evaluation: EvaluationResult) -> None:
     writer.add_scalar("eval/score", evaluation.mean_score, evaluation.steps)
     if evaluation.png:
         pixels = np.asarray(Image.open(io.BytesIO(evaluation.png), formats=["PNG"]))
         writer.add_image("eval/values", pixels, evaluation.steps, dataformats="HWC")
+
+
+class EvaluationSchedule:
+    def __init__(self, settings: Settings, folder: RunFolder, control: Control, dqn: DQN) -> None:
+        self._settings, self._control, self._dqn = settings, control, dqn
+        self._files = DueEvaluations(folder, settings, dqn.spaces)
+        self._thread = Background("evaluations")
+        self.due: set[int] = set()
+        """The steps of the policies that wait for their result."""
+
+    def resume(self, run_steps: int) -> None:
+        for steps in self._files.steps():
+            if steps > run_steps:  # A power cut took those steps out of the log.
+                self._files.remove(steps)
+            elif self._settings.eval.every_steps and (saved := self._files.load(steps)):
+                self.due.add(steps)
+                self._control.request_evaluation(
+                    steps, safetensors.numpy.save(saved.groups["policy"])
+                )
+
+    def note_steps(self, before: int, after: int) -> None:
+        every_steps = self._settings.eval.every_steps
+        if every_steps and after // every_steps > before // every_steps:
+            self.request(after)
+
+    def request(self, steps: int) -> None:
+        """At the run's last step there is no need: its last policy is evaluated once it ends."""
+        settings = self._settings
+        if settings.eval.every_steps and steps < settings.steps and steps not in self.due:
+            self.due.add(steps)
+            self._thread.start(self._request, steps, self._dqn.updates, self._dqn.weights())
+        if settings.sync:
+            self._thread.wait()
+
+    def settle(self, evaluation: EvaluationResult) -> bool:
+        """False for a result that has been seen before."""
+        if evaluation.steps not in self.due:
+            return False
+        self.due.remove(evaluation.steps)
+        self._thread.start(self._files.settle, evaluation)
+        return True
+
+    def check(self) -> None:
+        """Raises the error of a write that has failed."""
+        self._thread.is_idle()
+
+    def close(self) -> None:
+        self._thread.close()
+
+    def _request(self, steps: int, updates: int, weights: Download) -> None:
+        self._files.add(steps, updates, policy := finite_arrays(weights))
+        self._control.request_evaluation(steps, safetensors.numpy.save(policy))

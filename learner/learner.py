@@ -7,25 +7,26 @@ from typing import Any
 
 import torch
 
-from ..agent.checkpoints import Checkpoint, load_checkpoint
-from ..agent.errors import QfleetError
-from ..agent.meters import BusyMeter, RateMeter, Timer
-from ..agent.run_folder import RunFolder
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from ..agent.status import MOST_DUE_EVALUATIONS, State, Status, saved_status, write_status
-from ..replay.connection import Address, RedisError
-from ..replay.control import Control, with_actors
-from ..replay.ratio import ReplayRatio
-from ..replay.sampler import fetch_observations
-from ..replay.store import SegmentStore
+from qfleet.core.checkpoints import Checkpoint, load_checkpoint
+from qfleet.core.errors import QfleetError
+from qfleet.core.meters import BusyMeter, RateMeter, Timer
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Spaces
+from qfleet.core.status import MOST_DUE_EVALUATIONS, State, Status, saved_status, write_status
+from qfleet.replay.channels.connection import Address, RedisError
+from qfleet.replay.channels.control import Control, with_actors
+from qfleet.replay.channels.observations import fetch_observations
+from qfleet.replay.channels.store import SegmentStore
+from qfleet.replay.ratio import ReplayRatio
+
 from .background import Background
-from .batches import BatchLoader
-from .charts import Charts
+from .device.batches import BatchLoader
 from .dqn import DQN, finite_arrays
-from .evaluation_schedule import EvaluationSchedule
-from .ingest import Ingest
-from .notices import Notices
+from .evaluations import EvaluationSchedule
+from .ingest.intake import Ingest
+from .metrics.charts import Charts
+from .metrics.notices import Notices
 from .publisher import Publisher
 from .saver import Saver
 from .trainer import Trainer, UpdateResult
@@ -74,7 +75,7 @@ class Learner:
         self._intake = Background("ingest")
         self._publisher = Publisher(address, settings.sync, settings.network.is_convolutional)
         self._charts = Charts(folder.tensorboard, settings, self.ingest.steps, self.ingest.places)
-        loader = BatchLoader(self.ingest.ring, partial(fetch_observations, self._store, spaces))
+        loader = BatchLoader(self.ingest.cache, partial(fetch_observations, self._store, spaces))
         index, search = self.ingest.index, self.ingest.search
         self._trainer = Trainer(
             self.dqn, settings, index, loader, search, self._note_update, may_capture
@@ -124,7 +125,7 @@ class Learner:
 
     def status(self) -> Status:
         index, is_on_gpu = self.ingest.index, self.dqn.device.type == "cuda"
-        resident_share = self.ingest.ring.share_held(index.oldest_frame_number)
+        resident_share = self.ingest.cache.share_held(index.oldest_frame_number)
         return Status(
             state="training" if self.ingest.is_warm else "warming up",
             steps=self.ingest.steps,

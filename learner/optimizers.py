@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from ..agent.settings import LearnerSettings
+from qfleet.core.settings import LearnerSettings
+
 from .soap import EPSILON, SOAP
 
 RMSPROP_DECAY = 0.95

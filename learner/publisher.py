@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Callable
 
-from ..agent.status import Status
-from ..replay.connection import Address
-from ..replay.control import Clip, Control, Evaluation, Heartbeat
-from ..replay.weights import Weights, WeightsChannel
+from qfleet.core.status import Status
+from qfleet.replay.channels.connection import Address
+from qfleet.replay.channels.control import Clip, Control, EvaluationResult, Heartbeat
+from qfleet.replay.channels.weights import Weights, WeightsChannel
+
 from .background import Background
+from .device.transfers import Download
 from .dqn import finite_arrays
-from .transfers import Download
 
 
 class Publisher:
@@ -19,7 +20,7 @@ class Publisher:
         self._control = Control(address)
         self._waits = waits
         self._weights_thread, self._status_thread = Background("weights"), Background("status")
-        self.evaluations: deque[Evaluation] = deque()
+        self.evaluations: deque[EvaluationResult] = deque()
         self.clips: deque[Clip] = deque()
         self.env_errors: deque[str] = deque()
         self.actors: list[Heartbeat] = []

@@ -5,12 +5,13 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ..agent.errors import QfleetError
-from ..agent.run_folder import RunFolder
-from ..agent.settings import Settings
-from ..agent.spaces import Spaces
-from ..agent.status import State
-from ..replay.connection import OUTAGES, Address, RedisError
+from qfleet.core.errors import QfleetError
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Spaces
+from qfleet.core.status import State
+from qfleet.replay.channels.connection import OUTAGES, Address, RedisError
+
 from .learner import Learner
 
 logger = logging.getLogger(__name__)

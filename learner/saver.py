@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from ..agent.checkpoints import Checkpoint, save_checkpoint
-from ..agent.meters import Timer
-from ..agent.run_folder import RunFolder
-from ..agent.status import Status, write_status
-from ..replay.log import SegmentLog
+from qfleet.core.checkpoints import Checkpoint, save_checkpoint
+from qfleet.core.meters import Timer
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.status import Status, write_status
+from qfleet.replay.log import SegmentLog
+
 from .background import Background
 
 # The wait doubles from here up to the setting, so that a run that keeps being killed still gains.

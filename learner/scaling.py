@@ -6,8 +6,8 @@ Every quantity here is proportional to the rewards, so a task and its multiples 
 import torch
 from torch import Tensor, nn
 
-from ..agent.networks import SCORE, QNetwork
-from ..agent.settings import NetworkSettings
+from qfleet.agent.networks import SCORE, QNetwork
+from qfleet.core.settings import NetworkSettings
 
 WINDOW_UPDATES = 300
 # The scale while no reward has been seen, so that the first one of any size outweighs the noise.

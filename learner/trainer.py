@@ -7,15 +7,16 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..agent.arrays import Array
-from ..agent.batch import Draw
-from ..agent.schedules import learning_rate, random_shifts
-from ..agent.settings import Settings
-from .batches import BatchLoader
+from qfleet.core.schedules import learning_rate, random_shifts
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Array
+from qfleet.exploration.search import Search
+from qfleet.replay.transitions import Draw
+
+from .device.batches import BatchLoader
+from .device.steps import make_step
+from .device.transfers import Download
 from .dqn import DQN, finite_arrays
-from .search import Search
-from .steps import make_step
-from .transfers import Download
 
 # How many updates Python may queue before it reads one's result. Priorities lag by as many.
 UPDATES_IN_FLIGHT = {"cpu": 0, "cuda": 4}

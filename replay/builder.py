@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..agent.arrays import Array
-from ..agent.spaces import Spaces
+from qfleet.core.spaces import Array, Spaces
+
 from .segment import Ending, Segment, SegmentId, compress
 
 

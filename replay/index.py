@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..agent.arrays import Array
-from ..agent.batch import Draw, transition_dtype
-from ..agent.schedules import importance_exponent
-from ..agent.settings import ReplaySettings
+from qfleet.core.schedules import importance_exponent
+from qfleet.core.settings import ReplaySettings
+from qfleet.core.spaces import Array
+
 from .segment import SegmentId
 from .sum_tree import SumTree
+from .transitions import Draw, transition_dtype
 
 # Keeps a transition with no error from never being drawn again.
 _LEAST_ERROR = 1e-3
@@ -94,11 +95,11 @@ class ReplayIndex:
         table["returns"][slots] = kept * table["returns"][slots] + share * returns[still_held]
         table["discounts"][slots] *= kept
 
-    def set_floors(self, numbers: Array, floors: Array) -> None:
+    def set_bounds(self, numbers: Array, bounds: Array) -> None:
         """No target of these transitions will be lower. They are drawn as if new."""
         still_held = numbers >= self._oldest_number
         slots = numbers[still_held] % self._settings.capacity
-        self._transitions["floors"][slots] = floors[still_held]
+        self._transitions["bounds"][slots] = bounds[still_held]
         self._priorities.set(slots, np.full(len(slots), self._top_priority))
 
     def retire_search(self) -> None:

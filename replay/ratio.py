@@ -1,6 +1,6 @@
 """Holds the replay ratio by making whichever side is ahead wait."""
 
-from ..agent.settings import Settings
+from qfleet.core.settings import Settings
 
 
 class ReplayRatio:

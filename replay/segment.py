@@ -10,10 +10,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import zstandard
 
-from ..agent.arrays import Array
-from ..agent.errors import Damaged
-from ..agent.run_folder import FORMAT_VERSION, check_format
-from ..agent.spaces import Spaces
+from qfleet.core.errors import Damaged
+from qfleet.core.run_folder import FORMAT_VERSION, check_format
+from qfleet.core.spaces import Array, Spaces
 
 # Longer blocks compress better, but a sample has to decode every block that it touches.
 BLOCK_FRAMES = 12

@@ -26,9 +26,9 @@ LIGHT = (
 # Slow, so that these tests mostly wait and can share the cores with others.
 SLOW_CATCH = """
 import time
-from qfleet.envs.catch import CatchGames
-step = CatchGames.step
-CatchGames.step = lambda *arguments: time.sleep(0.04) or step(*arguments)
+from qfleet.envs.toy.catch import CatchEnvs
+step = CatchEnvs.step
+CatchEnvs.step = lambda *arguments: time.sleep(0.04) or step(*arguments)
 """
 TRAIN_CATCH = (
     "train catch --run run --device cpu --no-tensorboard --eval.every-steps 0 --games 8 "

@@ -8,10 +8,9 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from qfleet.deploy.servers import own_redis_address
-
-from .commands import Commands
-from .helpers import fresh, running_redis
+from qfleet.deploy.supervise.servers import own_redis_address
+from tests.commands import Commands
+from tests.helpers import fresh, running_redis
 
 settings.register_profile("qfleet", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("qfleet")

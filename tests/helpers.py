@@ -10,24 +10,24 @@ import pytest
 import torch
 
 from qfleet.actors.actor import Actor
-from qfleet.agent.checkpoints import saved_spaces
-from qfleet.agent.config import to_settings
-from qfleet.agent.run_folder import RunFolder
-from qfleet.agent.spaces import Spaces
+from qfleet.core.checkpoints import saved_spaces
+from qfleet.core.config import to_settings
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.spaces import Spaces
 from qfleet.deploy.loops import tick
-from qfleet.deploy.recipe import settle
-from qfleet.deploy.servers import start_redis, wait_for_redis
+from qfleet.deploy.plan.recipe import settle
+from qfleet.deploy.supervise.servers import start_redis, wait_for_redis
 from qfleet.envs.registry import find_spaces
-from qfleet.learner.batches import Batch, BatchLoader
+from qfleet.learner.device.batches import Batch, BatchLoader
+from qfleet.learner.device.frame_cache import FrameCache
+from qfleet.learner.device.transfers import Download
 from qfleet.learner.dqn import finite_arrays
-from qfleet.learner.frames import FrameRing
 from qfleet.learner.recovery import RecoveringLearner
 from qfleet.learner.trainer import UpdateResult
-from qfleet.learner.transfers import Download
 from qfleet.replay.builder import SegmentBuilder, Source
-from qfleet.replay.control import Control
+from qfleet.replay.channels.control import Control
+from qfleet.replay.channels.observations import fetch_observations
 from qfleet.replay.log import SegmentLog
-from qfleet.replay.sampler import fetch_observations
 from qfleet.replay.segment import Ending, Segment, SegmentId
 
 CATCH = Spaces(num_actions=3)
@@ -84,8 +84,8 @@ def random_batch(size=8, heads=2, num_actions=3, seed=0, device=CPU):
         actions=rng.integers(num_actions, size=size),
         returns=rng.normal(size=(size, heads)).astype(np.float32),
         discounts=np.full((size, heads), 0.9, np.float32),
-        floors=np.full((size, heads), -np.inf, np.float32),
-        relevance=np.ones((size, heads), np.float32),
+        bounds=np.full((size, heads), -np.inf, np.float32),
+        head_weights=np.ones((size, heads), np.float32),
         next_observations=random_frames(4 * size, rng).reshape(size, 4, 84, 84),
         importance_weights=np.ones(size, np.float32),
         shifts=rng.integers(-2, 3, size=(size, 2)),
@@ -95,7 +95,7 @@ def random_batch(size=8, heads=2, num_actions=3, seed=0, device=CPU):
 
 def fetch_batch(store, draw, spaces=CATCH):
     """From Redis, as NumPy arrays."""
-    loader = BatchLoader(FrameRing(spaces, 0, CPU), partial(fetch_observations, store, spaces))
+    loader = BatchLoader(FrameCache(spaces, 0, CPU), partial(fetch_observations, store, spaces))
     batch = loader.load(draw, np.zeros((len(draw.transitions), 2), int))
     return Batch(*(tensor.numpy() for tensor in batch))
 
@@ -136,7 +136,7 @@ class Pipeline:
         self.folder.write_settings(settings)
         self.control = Control(self.address)
         self.names = [str(slot) for slot in range(actors)]
-        self.control.seat_actors(self.names)
+        self.control.assign_actors(self.names)
         shared = settings, find_spaces(settings)
         self.actors = [Actor(*shared, self.address, name, math.inf) for name in self.names]
         self.loop = RecoveringLearner(*shared, self.folder, self.address, "cpu")
@@ -146,7 +146,7 @@ class Pipeline:
     def tick(self):
         worked = self.loop.tick()
         self.learner = self.loop.learner or self.learner
-        self.control.seat_actors(self.names)
+        self.control.assign_actors(self.names)
         return any([worked, *map(tick, self.actors)])
 
     def run_to(self, steps):
@@ -157,7 +157,7 @@ class Pipeline:
         return self
 
     def stop(self):
-        self.control.seat_actors([])
+        self.control.assign_actors([])
         for actor in self.actors:
             actor.tick()
         self.loop.stop()

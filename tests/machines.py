@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .commands import Commands, require
+from tests.commands import Commands, require
 
 _IS_ROOT = os.geteuid() == 0
 # One process answers every look, as a new one each time would keep a core busy.

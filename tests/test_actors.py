@@ -4,26 +4,26 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qfleet.actors import match, rollout
+from qfleet.actors import evaluation as match
+from qfleet.actors import rollout
 from qfleet.actors.acting_policy import ExploringPolicy
-from qfleet.actors.exploration import blend_heads, epsilon_greedy, share_of_games
-from qfleet.actors.lean_policy import LeanPolicy
+from qfleet.agent.cpu.lean_policy import LeanPolicy
 from qfleet.agent.policy import Policy
-from qfleet.agent.schedules import epsilons
-from qfleet.agent.spaces import Spaces
-from qfleet.agent.status import Status
-from qfleet.envs.catch import CatchGames
-from qfleet.replay.control import Seat
-from qfleet.replay.store import SegmentStore
-from qfleet.replay.weights import Weights, WeightsChannel
-
-from .helpers import CATCH, Pipeline, new_ids, random_batch, small_settings
+from qfleet.core.schedules import epsilons
+from qfleet.core.spaces import Spaces
+from qfleet.core.status import Status
+from qfleet.envs.toy.catch import CatchEnvs
+from qfleet.exploration.explorers import blend_heads, epsilon_greedy, share_of_envs
+from qfleet.replay.channels.control import Assignment
+from qfleet.replay.channels.store import SegmentStore
+from qfleet.replay.channels.weights import Weights, WeightsChannel
+from tests.helpers import CATCH, Pipeline, new_ids, random_batch, small_settings
 
 
 @given(fleet_size=st.integers(1, 50), spare_games=st.integers(0, 100))
 def test_games_are_shared_out_evenly(fleet_size, spare_games):
     games = fleet_size + spare_games
-    shares = [share_of_games(slot, fleet_size, games) for slot in range(fleet_size)]
+    shares = [share_of_envs(slot, fleet_size, games) for slot in range(fleet_size)]
     assert [place for share in shares for place in share] == list(range(games))
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
 
@@ -39,7 +39,7 @@ def test_epsilons_follow_the_ladder_at_every_fleet_size(fleet_size, games, monke
     monkeypatch.setattr(rollout, "epsilon_greedy", spy)
     settings = small_settings({"games": 8, "epsilon.schedule": "ladder", "bonus.beta": 0})
     for slot in range(fleet_size):
-        rollout.Rollout(settings, Seat(slot, fleet_size), 0, new_ids()).step(
+        rollout.Rollout(settings, Assignment(slot, fleet_size), 0, new_ids()).step(
             ExploringPolicy(settings, CATCH, None), 0
         )
     assert used == pytest.approx([0.4 ** (1 + 7 * i / (games - 1)) for i in range(games)])
@@ -66,20 +66,20 @@ def test_only_explorers_heed_novelty_and_some_nothing_else():
 def test_every_game_has_its_own_seed_also_after_a_restart(monkeypatch):
     seeds = []
 
-    class Spy(CatchGames):
+    class Spy(CatchEnvs):
         def __init__(self, numbers):
             seeds.extend(numbers)
             super().__init__(numbers)
 
-    monkeypatch.setattr("qfleet.envs.registry.CatchGames", Spy)
+    monkeypatch.setattr("qfleet.envs.registry.CatchEnvs", Spy)
     for seed, steps, slot in np.ndindex(2, 2, 2):
-        rollout.Rollout(small_settings({"seed": seed}), Seat(slot, 2), steps, new_ids())
-    match.Match(Policy(small_settings(), CATCH), episodes=4, seed=0).step()
+        rollout.Rollout(small_settings({"seed": seed}), Assignment(slot, 2), steps, new_ids())
+    match.Evaluation(Policy(small_settings(), CATCH), episodes=4, seed=0).step()
     assert len(set(seeds)) == len(seeds) == 20
 
 
 def test_evaluation_counts_the_first_games_started(monkeypatch):
-    class Timed(CatchGames):
+    class Timed(CatchEnvs):
         """Scores a point a step, for as many steps as it was given."""
 
         def __init__(self, steps):
@@ -92,9 +92,10 @@ def test_evaluation_counts_the_first_games_started(monkeypatch):
 
     lengths = [40, 1] * 10
     games = map(Timed, lengths)
-    monkeypatch.setattr(match, "make_games", lambda *_: next(games))
+    monkeypatch.setattr(match, "make_envs", lambda *_: next(games))
     assert (
-        match.Match(Policy(small_settings(), CATCH), episodes=20, seed=0).play().scores == lengths
+        match.Evaluation(Policy(small_settings(), CATCH), episodes=20, seed=0).play().scores
+        == lengths
     )
 
 
@@ -111,8 +112,8 @@ def test_an_actor_looks_for_weights_by_steps_played_and_reports_their_lag(tmp_pa
         actor.tick()
         pulled_at.append(actor._weights_steps)
     assert [pulled_at.count(at) for at in set(pulled_at)] == [4, 4, 4]
-    actor._pulse._is_starting = False
-    actor._pulse.beat(is_starting=True)
+    actor._heartbeats._is_starting = False
+    actor._heartbeats.beat(is_starting=True)
     assert pipeline.control.status(Status()).policy_lag_steps == steps - pulled_at[-1] > 0
     pipeline.stop()
 

@@ -10,10 +10,9 @@ import torch
 from qfleet.cli.main import main
 from qfleet.experiments import benchmark
 from qfleet.learner.agreement import compare_updates
+from qfleet.learner.device.steps import EagerStep
 from qfleet.learner.dqn import DQN
-from qfleet.learner.steps import EagerStep
-
-from .helpers import CATCH, DEVICES, random_batch, small_settings
+from tests.helpers import CATCH, DEVICES, random_batch, small_settings
 
 
 def agreement(changes=None, device="cpu"):

@@ -10,18 +10,17 @@ import psutil
 import pytest
 import redis
 
-from qfleet.agent.run_folder import RunFolder
 from qfleet.cli.main import main
+from qfleet.core.run_folder import RunFolder
 from qfleet.deploy.credentials import cluster_secret
-from qfleet.deploy.door import Invitation, open_door, own_versions
 from qfleet.deploy.job import Endpoint
 from qfleet.deploy.live_runs import live_runs
-from qfleet.deploy.ray_cluster import prepare_node
-from qfleet.deploy.servers import own_redis_address
-
-from .commands import SLOW_CATCH, TRAIN_CATCH, descendants, patched, still_running, wait_for
-from .helpers import assert_log_counts_each_segment_once, running_redis
-from .machines import Machine, make_switch
+from qfleet.deploy.ray.handshake import Invitation, own_versions, serve_handshakes
+from qfleet.deploy.ray.node import prepare_node
+from qfleet.deploy.supervise.servers import own_redis_address
+from tests.commands import SLOW_CATCH, TRAIN_CATCH, descendants, patched, still_running, wait_for
+from tests.helpers import assert_log_counts_each_segment_once, running_redis
+from tests.machines import Machine, make_switch
 
 OWN_CODE = """
 import time, gymnasium, torch
@@ -118,8 +117,8 @@ def test_a_machine_that_vanishes_is_dropped_and_joins_again_when_it_is_back(mach
 def test_a_wrong_secret_or_version_is_refused_by_name(qfleet, secret, versions, cause):
     Path("secret").write_bytes("the secret of this machine\r\n".encode("utf-8-sig"))
     invitation = Invitation(versions=own_versions() | versions)
-    with open_door(Endpoint("127.0.0.1", 0), secret, lambda: invitation) as door:
-        join = qfleet.spawn(f"join {door}")
+    with serve_handshakes(Endpoint("127.0.0.1", 0), secret, lambda: invitation) as endpoint:
+        join = qfleet.spawn(f"join {endpoint}")
         assert join.wait(30) == 1
     [line] = join.stdout.readlines()
     assert cause in line

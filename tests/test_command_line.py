@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from qfleet.agent import machine
-from qfleet.agent.status import Status
+from qfleet.core import machine
+from qfleet.core.status import Status
 from qfleet.deploy.advice import advice
-from qfleet.deploy.job import Network
-from qfleet.deploy.launch import plan_launch
-
-from .commands import QFLEET
+from qfleet.deploy.job import Connections
+from qfleet.deploy.plan.launch import plan_launch
+from tests.commands import QFLEET
 
 
 def test_help_imports_nothing_slow_and_shows_the_common_flags_first():
@@ -39,7 +38,7 @@ def test_a_slow_run_is_told_what_to_change(
     qfleet, monkeypatch, bottleneck, cores, actors, expected
 ):
     monkeypatch.setattr(machine, "cores", lambda: cores)
-    launch = plan_launch({"env": "catch", "device": "cpu"}, Path("run"), Network())
+    launch = plan_launch({"env": "catch", "device": "cpu"}, Path("run"), Connections())
     status = Status(
         state="training", bottleneck=bottleneck, actors_running=actors, actors_wanted=actors
     )

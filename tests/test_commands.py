@@ -14,14 +14,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from qfleet.agent import machine
-from qfleet.agent.checkpoints import load_checkpoint
-from qfleet.agent.run_folder import RunFolder
 from qfleet.cli.main import main
-from qfleet.deploy import launch
-
-from .commands import LIGHT, descendants, fetch, still_running, wait_for
-from .helpers import assert_same_arrays
+from qfleet.core import machine
+from qfleet.core.checkpoints import load_checkpoint
+from qfleet.core.run_folder import RunFolder
+from qfleet.deploy.plan import launch
+from tests.commands import LIGHT, descendants, fetch, still_running, wait_for
+from tests.helpers import assert_same_arrays
 
 ROOT = Path(__file__).parents[1]
 

@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 
 from qfleet.cli.parser import build_parser
-
-from .commands import LIGHT, fetch, require, wait_for
+from tests.commands import LIGHT, fetch, require, wait_for
 
 ROOT = Path(__file__).parents[1]
 

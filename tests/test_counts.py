@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qfleet.agent.errors import Damaged
-from qfleet.learner.counts import CTS, exploration_bonus, pseudo_count, to_symbols
+from qfleet.core.errors import Damaged
+from qfleet.exploration.counts.cts import CTS, exploration_bonus, pseudo_count, to_symbols
 
 GOLDEN = Path(__file__).parents[2] / "shared" / "data" / "cts_golden.npz"
 

@@ -8,18 +8,18 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from qfleet.agent.arrays import FRAME_BYTES
+from qfleet.core.spaces import FRAME_BYTES
 from qfleet.learner import dqn as dqn_module
-from qfleet.learner import residence, trainer
-from qfleet.learner.batches import BatchLoader
+from qfleet.learner import trainer
+from qfleet.learner.device import frame_cache as residence
+from qfleet.learner.device.batches import BatchLoader
+from qfleet.learner.device.frame_cache import FrameCache
+from qfleet.learner.device.steps import CompiledStep, EagerStep, make_step
 from qfleet.learner.dqn import DQN
-from qfleet.learner.frames import FrameRing
-from qfleet.learner.steps import CompiledStep, EagerStep, make_step
-from qfleet.replay.sampler import fetch_observations
-from qfleet.replay.store import SegmentStore
-
-from .commands import TRAIN_CATCH, patched
-from .helpers import (
+from qfleet.replay.channels.observations import fetch_observations
+from qfleet.replay.channels.store import SegmentStore
+from tests.commands import TRAIN_CATCH, patched
+from tests.helpers import (
     CATCH,
     CPU,
     DEVICES,
@@ -51,19 +51,19 @@ def losses(make, device=CPU, changes=None, updates=8):
 
 
 @pytest.mark.parametrize("resident_frames", [10_000, 300, 7])
-def test_resident_frames_give_the_batches_that_redis_gives(tmp_path, address, resident_frames):
+def test_resident_frames_give_the_batches_that_redis_gives(tmp_path, address, cached_frames):
     changes = {"env": "pong", "replay.capacity": 500, "replay.ratio": 0.1}
-    settings = small_settings(changes | {"replay.resident-bytes": resident_frames * FRAME_BYTES})
+    settings = small_settings(changes | {"replay.resident-bytes": cached_frames * FRAME_BYTES})
     stopped = Pipeline(settings, tmp_path, address).run_to(900).stop()
     pipeline = Pipeline(settings, tmp_path, address).run_to(stopped.learner.ingest.steps + 200)
     ingest, rng = pipeline.stop().learner.ingest, np.random.default_rng(0)
     draw, fetched = ingest.index.draw(1000, rng), []
     fetch = partial(fetch_observations, SegmentStore(pipeline.address), CATCH)
 
-    expected = BatchLoader(FrameRing(CATCH, 0, CPU), fetch).load(draw, np.zeros((1000, 2), int))
-    resident = BatchLoader(ingest.ring, lambda part: fetched.extend(part) or fetch(part))
+    expected = BatchLoader(FrameCache(CATCH, 0, CPU), fetch).load(draw, np.zeros((1000, 2), int))
+    resident = BatchLoader(ingest.cache, lambda part: fetched.extend(part) or fetch(part))
     assert all(map(torch.equal, resident.load(draw, np.zeros((1000, 2), int)), expected))
-    assert bool(fetched) == (resident_frames < 500) and len(fetched) < 1000
+    assert bool(fetched) == (cached_frames < 500) and len(fetched) < 1000
 
 
 @pytest.mark.parametrize("in_flight", [0, 4])
@@ -78,7 +78,7 @@ def test_a_run_on_resident_frames_ends_with_the_same_weights(
         .learner
         for size in ("0", "50M")
     ]
-    assert learners[0].dqn.updates > 20 and learners[1].ingest.ring.capacity
+    assert learners[0].dqn.updates > 20 and learners[1].ingest.cache.capacity
     assert_same_arrays(*(state_of(learner.dqn) for learner in learners))
     assert_same_arrays(*(learner.ingest.index.get_state() for learner in learners))
 
@@ -87,19 +87,19 @@ def test_a_run_on_resident_frames_ends_with_the_same_weights(
 def test_a_gpu_holds_as_much_of_the_window_as_it_has_room_for(monkeypatch, free_gb, resident_gb):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free_gb * 10**9, 0))
     settings = small_settings({"replay.capacity": "1M", "replay.segment-steps": 64})
-    frames = residence.resident_frames(settings, CATCH, torch.device("cuda"))
+    frames = residence.cached_frames(settings, CATCH, torch.device("cuda"))
     assert frames * FRAME_BYTES / 1e9 == pytest.approx(resident_gb, abs=0.05)
-    assert residence.resident_frames(settings, CATCH, CPU) == 0
+    assert residence.cached_frames(settings, CATCH, CPU) == 0
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_ring_gathers_the_newest_frames_across_its_seam(device):
-    ring, rng = FrameRing(CATCH, 50, torch.device(device)), np.random.default_rng(0)
+    cache, rng = FrameCache(CATCH, 50, torch.device(device)), np.random.default_rng(0)
     frames = rng.integers(256, size=(130, 84, 84), dtype=np.uint8)
-    assert [ring.append(part) for part in np.split(frames, [60, 90])] == [0, 60, 90]
-    assert ring.holds(np.array([79, 80, 129, 130])).tolist() == [False, True, True, False]
+    assert [cache.append(part) for part in np.split(frames, [60, 90])] == [0, 60, 90]
+    assert cache.holds(np.array([79, 80, 129, 130])).tolist() == [False, True, True, False]
     firsts = np.arange(80, 127)
-    np.testing.assert_array_equal(ring.stacks(firsts).cpu(), frames[firsts[:, None] + range(4)])
+    np.testing.assert_array_equal(cache.stacks(firsts).cpu(), frames[firsts[:, None] + range(4)])
 
 
 @pytest.mark.parametrize("changes", [{}, RAINBOW_PARTS, SCALED])
@@ -169,7 +169,7 @@ def test_the_captured_update_gives_the_eager_ones_losses(optimizer, parts, caplo
 
 
 READS_BACK = """
-from qfleet.learner.steps import CompiledStep
+from qfleet.learner.device.steps import CompiledStep
 CompiledStep._compile = lambda step, batch: step._loss
 run = CompiledStep.run
 CompiledStep.run = lambda step, batch: batch.discounts.sum().item() is None or run(step, batch)

@@ -7,14 +7,13 @@ from pathlib import Path
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from qfleet.actors.evaluation import Evaluator
+from qfleet.actors.evaluator import Evaluator
 from qfleet.agent import load_policy
 from qfleet.cli.main import main
-from qfleet.replay.control import Evaluation
-from qfleet.replay.store import SegmentStore
-
-from .commands import LIGHT
-from .helpers import CATCH, Pipeline, small_settings
+from qfleet.replay.channels.control import EvaluationResult
+from qfleet.replay.channels.store import SegmentStore
+from tests.commands import LIGHT
+from tests.helpers import CATCH, Pipeline, small_settings
 
 TRAIN = f"train CartPole-v1 --run run {LIGHT} --no-tensorboard"
 
@@ -56,7 +55,7 @@ def test_the_best_policy_outlasts_worse_ones_and_is_never_the_first(tmp_path, ad
         pipeline = Pipeline(small_settings({"eval.every-steps": 500}), tmp_path, address)
         pipeline.run_to(steps)
         while due := pipeline.control.next_due_evaluation():
-            pipeline.control.send_evaluation(Evaluation(steps=due[0], scores=[score]))
+            pipeline.control.send_evaluation(EvaluationResult(steps=due[0], scores=[score]))
         pipeline.stop()
         return load_policy(tmp_path, best=True).steps
 

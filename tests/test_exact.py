@@ -8,15 +8,14 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from qfleet.actors.evaluation import Evaluator
-from qfleet.agent.errors import QfleetError
+from qfleet.actors.evaluator import Evaluator
 from qfleet.cli.main import main
-from qfleet.envs.grid import GridWorld
+from qfleet.core.errors import QfleetError
 from qfleet.envs.models import known_model, value_iteration
-from qfleet.envs.pacman import LARGE_MAZE, Pacman, features
 from qfleet.envs.pictures import layout_of
-
-from .helpers import Pipeline, preset_settings
+from qfleet.envs.toy.grid import GridWorld
+from qfleet.envs.toy.pacman import LARGE_MAZE, Pacman, features
+from tests.helpers import Pipeline, preset_settings
 
 TEXTBOOK = [0.812, 0.868, 0.918, 0.762, 0.660, 0.705, 0.655, 0.611, 0.388]
 # Four standard errors of the noisiest value. `benchmarks/ladder.py` measures whole runs.
@@ -113,7 +112,7 @@ def test_weights_from_the_small_maze_win_on_the_large_one_and_a_table_does_not(
 
 def test_the_exploration_function_finds_what_greed_alone_does_not(ask, address):
     Path("corridor.py").write_text(
-        "from qfleet.envs.grid import GridWorld\n"
+        "from qfleet.envs.toy.grid import GridWorld\n"
         "def make():\n"
         "    world = GridWorld(['.' * 12 + '+'], move_reward=0, slip=0)\n"
         "    world._starts = [0]\n"

@@ -15,28 +15,27 @@ from hypothesis import strategies as st
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from qfleet.actors.exploration import Dashes, Trails, novelty_weight
 from qfleet.actors.rollout import Rollout
-from qfleet.agent.checkpoints import load_checkpoint
-from qfleet.agent.settings import BonusSettings, ReplaySettings
 from qfleet.cli.main import main
-from qfleet.envs import maze
-from qfleet.envs.atari import AtariGames
-from qfleet.envs.consoles import ConsoleGames
-from qfleet.learner.bonus import BonusScorer
-from qfleet.learner.counts import CTS, to_symbols
+from qfleet.core.checkpoints import load_checkpoint
+from qfleet.core.settings import BonusSettings, ReplaySettings
+from qfleet.envs.atari import AtariEnvs
+from qfleet.envs.consoles import ConsoleEnvs
+from qfleet.envs.toy import maze
+from qfleet.exploration.bonus import BonusScorer
+from qfleet.exploration.counts.cts import CTS, to_symbols
+from qfleet.exploration.explorers import EzGreedy, ReturnThenExplore, novelty_weight
+from qfleet.exploration.pictures import heat_map
+from qfleet.exploration.search import Search
 from qfleet.learner.dqn import DQN
-from qfleet.learner.monte_carlo import MonteCarloTargets
-from qfleet.learner.pictures import heat_map
-from qfleet.learner.search import Search
-from qfleet.replay.control import Seat
+from qfleet.learner.ingest.monte_carlo import MonteCarloTargets
+from qfleet.replay.channels.control import Assignment
+from qfleet.replay.channels.store import SegmentStore
 from qfleet.replay.index import ReplayIndex
 from qfleet.replay.segment import Ending
-from qfleet.replay.store import SegmentStore
 from qfleet.replay.transitions import to_transitions
-
-from .commands import write_documented_files
-from .helpers import (
+from tests.commands import write_documented_files
+from tests.helpers import (
     CATCH,
     CPU,
     Pipeline,
@@ -82,7 +81,7 @@ def test_explorers_rewards_do_not_end_a_search():
 
 
 def test_a_dash_holds_one_random_action_for_a_heavy_tailed_time():
-    dashes, weights = Dashes(3, 10**9, np.random.default_rng(0)), np.array([0, 0.1**0.5, 1])
+    dashes, weights = EzGreedy(3, 10**9, np.random.default_rng(0)), np.array([0, 0.1**0.5, 1])
     scorer, timid, bold = np.array(
         [dashes.override(np.full(3, -1), weights) for _ in range(30_000)]
     ).T
@@ -95,7 +94,7 @@ def test_a_dash_holds_one_random_action_for_a_heavy_tailed_time():
 
 
 def test_a_trail_ends_at_one_of_the_gains_that_a_game_beside_it_has_reached():
-    trails = Trails(100, np.random.default_rng(0))
+    trails = ReturnThenExplore(100, np.random.default_rng(0))
 
     def warm_steps(rewards_at, games=100):
         warm = np.zeros(100, int)
@@ -116,7 +115,7 @@ def test_a_trail_ends_at_one_of_the_gains_that_a_game_beside_it_has_reached():
 @pytest.mark.parametrize(("has_gained", "actions"), [(True, {0}), (False, {0, 1, 2, 3})])
 def test_an_explorer_on_a_warm_trail_plays_for_score_alone(has_gained, actions):
     changes = {"env": "maze", "games": 2, "epsilon.end": 0}
-    rollout = Rollout(small_settings(changes), Seat(0, 1), 0, new_ids())
+    rollout = Rollout(small_settings(changes), Assignment(0, 1), 0, new_ids())
     rollout._trails.note(np.array([has_gained, 0]))
     for game in range(2):
         rollout._trails.begin_episode(game)
@@ -129,7 +128,7 @@ def test_an_explorer_on_a_warm_trail_plays_for_score_alone(has_gained, actions):
 @pytest.mark.parametrize(("is_searching", "action"), [(True, 1), (False, 0)])
 def test_a_searcher_with_the_gains_that_it_wanted_plays_for_novelty_alone(is_searching, action):
     changes = {"env": "maze", "games": 2, "epsilon.end": 0}
-    rollout = Rollout(small_settings(changes), Seat(0, 1), 0, new_ids(), is_searching)
+    rollout = Rollout(small_settings(changes), Assignment(0, 1), 0, new_ids(), is_searching)
     rollout._trails._wanted_gains[:] = rollout._trails._gains[:] = 1
     policy = SimpleNamespace(head_values=lambda _: np.tile([[9, 0, 0, 0], [0, 1, 0, 0]], (2, 1, 1)))
     segments = [it for _ in range(maze.MOST_STEPS) for it in rollout.step(policy, 10**6)]
@@ -138,7 +137,7 @@ def test_a_searcher_with_the_gains_that_it_wanted_plays_for_novelty_alone(is_sea
 
 
 def test_a_dash_ends_with_its_episode():
-    rollout = Rollout(small_settings({"env": "maze", "games": 2}), Seat(0, 1), 0, new_ids())
+    rollout = Rollout(small_settings({"env": "maze", "games": 2}), Assignment(0, 1), 0, new_ids())
     rollout._dashes._steps_left[:] = 1000
     for step in range(maze.MOST_STEPS):
         assert rollout._dashes._steps_left.all(), step
@@ -153,7 +152,7 @@ def test_novelty_learns_most_from_a_searchs_new_steps_which_are_not_shifted(tmp_
     batch, index = prepared.batch, pipeline.learner.ingest.index
     explored = [it.id.sequence for it in logged_segments(pipeline.stop().folder) if it.game == 1]
     is_explorers = np.isin(index._transitions["sequence"][numbers], explored)
-    score, novelty = batch.relevance.numpy().T
+    score, novelty = batch.head_weights.numpy().T
     assert (score == 1).all()
     assert np.allclose(novelty[~is_explorers], 0.05) and batch.shifts[~is_explorers].any()
     assert not batch.shifts[is_explorers].any()
@@ -254,14 +253,14 @@ def test_a_resume_labels_each_step_as_it_was_when_it_arrived(
 
 
 def test_a_step_of_no_relevance_to_novelty_moves_neither_the_network_nor_its_priority():
-    def result(novelty_return, relevance):
+    def result(novelty_return, head_weights):
         batch = random_batch()
-        batch.returns[:, 1], batch.relevance[:, 1] = novelty_return, relevance
+        batch.returns[:, 1], batch.head_weights[:, 1] = novelty_return, head_weights
         found = update(DQN(small_settings(), CATCH, CPU), batch)
         return [found.gradient_norm.item(), *found.td_errors]
 
-    assert result(0, relevance=0) == result(5, relevance=0)
-    assert result(0, relevance=1) != result(5, relevance=1)
+    assert result(0, head_weights=0) == result(5, head_weights=0)
+    assert result(0, head_weights=1) != result(5, head_weights=1)
 
 
 def test_score_bootstraps_from_the_target_and_novelty_from_the_online_network():
@@ -270,7 +269,7 @@ def test_score_bootstraps_from_the_target_and_novelty_from_the_online_network():
         for network, value in (dqn.online, 1), (dqn.target, 2):
             network.output.weight.zero_()
             network.output.bias[:] = value
-    batch.returns[:], batch.floors[:, 0] = 0, torch.tensor([1, 3])
+    batch.returns[:], batch.bounds[:, 0] = 0, torch.tensor([1, 3])
     np.testing.assert_allclose(dqn._targets(dqn.prepare(batch))[0], [[1.8, 0.9], [3, 0.9]])
 
 
@@ -307,7 +306,7 @@ def test_only_the_way_to_a_searchs_gain_is_imitated(is_search, clips, rewards_at
         targets.add(segment, 0, both[: len(transitions)], is_search)
     expected = np.full((500, 2), -np.inf)
     expected[:floored_steps, 0] = GAMMA ** np.arange(floored_steps)[::-1]
-    np.testing.assert_allclose(index._transitions["floors"][:500], expected, rtol=1e-5)
+    np.testing.assert_allclose(index._transitions["bounds"][:500], expected, rtol=1e-5)
     assert (index.get_state()["priorities"][:400] > 0.5).sum() == floored_steps
 
 
@@ -318,7 +317,7 @@ def test_the_way_to_more_novelty_than_usual_is_imitated():
     index.add(segment.id, 1, to_transitions(segment, len(segment.encode()), rewards, gammas, 1))
     targets = MonteCarloTargets(small_settings(GAMMAS), index, None)
     targets.add(segment, 0, rewards, is_search=True)
-    score, novelty = index._transitions["floors"][:5].T.tolist()
+    score, novelty = index._transitions["bounds"][:5].T.tolist()
     assert score == [-np.inf] * 5 and novelty == [-np.inf, -np.inf, 1, 4, -np.inf]
 
 
@@ -459,7 +458,7 @@ def test_the_maze_can_be_solved_but_not_by_a_random_walk():
 
 @pytest.mark.parametrize("rom", ["montezuma_revenge", "breakout"])
 def test_a_console_of_its_own_gives_the_vector_environments_frames(rom):
-    ours, theirs = (it(rom, "sticky", np.array([3])) for it in (ConsoleGames, AtariGames))
+    ours, theirs = (it(rom, "sticky", np.array([3])) for it in (ConsoleEnvs, AtariEnvs))
     rng = np.random.default_rng(0)
     for steps in itertools.count():
         np.testing.assert_array_equal(ours.observations, theirs.observations)
@@ -472,7 +471,7 @@ def test_a_console_of_its_own_gives_the_vector_environments_frames(rom):
 
 
 def test_a_place_in_montezumas_revenge_follows_the_player():
-    game = ConsoleGames("montezuma_revenge", "sticky", np.array([0]))
+    game = ConsoleEnvs("montezuma_revenge", "sticky", np.array([0]))
 
     def place_after(action):
         outcomes = [game.step(np.array([game.action_names.index(action)])) for _ in range(3)]

@@ -7,13 +7,20 @@ from pathlib import Path
 
 import psutil
 
-from qfleet.agent.checkpoints import load_checkpoint
-from qfleet.agent.run_folder import RunFolder
+from qfleet.core.checkpoints import load_checkpoint
+from qfleet.core.run_folder import RunFolder
 from qfleet.deploy.live_runs import live_runs
-
-from .commands import SLOW_CATCH, TRAIN_CATCH, descendants, named, patched, still_running, wait_for
-from .helpers import assert_log_counts_each_segment_once
-from .machines import isolate
+from tests.commands import (
+    SLOW_CATCH,
+    TRAIN_CATCH,
+    descendants,
+    named,
+    patched,
+    still_running,
+    wait_for,
+)
+from tests.helpers import assert_log_counts_each_segment_once
+from tests.machines import isolate
 
 RUN = RunFolder(Path("run"))
 

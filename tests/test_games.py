@@ -2,12 +2,11 @@ import ale_py
 import numpy as np
 import pytest
 
-from qfleet.agent.errors import QfleetError
-from qfleet.envs.atari import AtariGames
+from qfleet.core.errors import QfleetError
+from qfleet.envs.atari import AtariEnvs
 from qfleet.envs.names import resolve
-from qfleet.envs.registry import make_games
-
-from .helpers import small_settings
+from qfleet.envs.registry import make_envs
+from tests.helpers import small_settings
 
 
 @pytest.mark.parametrize(
@@ -50,7 +49,7 @@ def test_an_unknown_game_gets_the_nearest_names(typed, meant):
 
 @pytest.mark.parametrize("spelling", ["pong", "ALE/Pong-v5", "PongNoFrameskip-v4"])
 def test_a_step_is_four_frames_however_the_game_is_named(spelling):
-    games = make_games(small_settings({"env": spelling}), [np.random.SeedSequence(0)])
+    games = make_envs(small_settings({"env": spelling}), [np.random.SeedSequence(0)])
     games.step(np.array([0]))
     assert games._env.step(np.array([0]))[-1]["episode_frame_number"] == 8
 
@@ -65,7 +64,7 @@ def test_rewards_are_the_emulators_own_and_a_game_has_all_its_lives():
         expected_score += emulator.act(fire)
 
     # With one action throughout, stickiness can only delay the very first press.
-    games, scores = AtariGames("space_invaders", "sticky", np.arange(1)), []
+    games, scores = AtariEnvs("space_invaders", "sticky", np.arange(1)), []
     while not (outcome := games.step(np.array([1]))).terminated[0]:
         scores.append(outcome.rewards[0])
     assert sum(scores) + outcome.rewards[0] == expected_score
@@ -74,7 +73,7 @@ def test_rewards_are_the_emulators_own_and_a_game_has_all_its_lives():
 
 
 def test_a_policy_that_never_fires_ends_at_108000_frames():
-    games, steps = AtariGames("breakout", "sticky", np.arange(1)), 1
+    games, steps = AtariEnvs("breakout", "sticky", np.arange(1)), 1
     while not (outcome := games.step(np.array([0]))).truncated[0]:
         assert not outcome.terminated[0]
         steps += 1
@@ -83,8 +82,8 @@ def test_a_policy_that_never_fires_ends_at_108000_frames():
 
 
 def test_a_time_limit_gives_the_true_last_frame():
-    limited = AtariGames("freeway", "sticky", np.arange(1), max_frames=40)
-    unlimited = AtariGames("freeway", "sticky", np.arange(1))
+    limited = AtariEnvs("freeway", "sticky", np.arange(1), max_frames=40)
+    unlimited = AtariEnvs("freeway", "sticky", np.arange(1))
     for _ in range(10):
         last, true = limited.step(np.array([1])), unlimited.step(np.array([1]))
     assert last.truncated[0] and not true.truncated[0]
@@ -95,8 +94,8 @@ def test_classic_varies_the_start_and_sticky_varies_the_actions():
     def distinct(games):
         return len({observation.tobytes() for observation in games.observations})
 
-    assert distinct(AtariGames("freeway", "classic", np.arange(4))) > 1
-    sticky = AtariGames("freeway", "sticky", np.arange(4))
+    assert distinct(AtariEnvs("freeway", "classic", np.arange(4))) > 1
+    sticky = AtariEnvs("freeway", "sticky", np.arange(4))
     assert distinct(sticky) == 1
     for action in [1, 1, 0] * 10:
         sticky.step(np.full(4, action))

@@ -7,18 +7,17 @@ from pathlib import Path
 import pytest
 import torch
 
-from qfleet.agent.config import read_toml, to_settings
-from qfleet.agent.errors import QfleetError
-from qfleet.agent.run_folder import RunFolder
 from qfleet.cli.main import main
-from qfleet.deploy import supervisor
-from qfleet.deploy.job import Network
-from qfleet.deploy.launch import plan_launch
+from qfleet.core.config import read_toml, to_settings
+from qfleet.core.errors import QfleetError
+from qfleet.core.run_folder import RunFolder
+from qfleet.deploy.job import Connections
 from qfleet.deploy.locks import lock
+from qfleet.deploy.plan.launch import plan_launch
 from qfleet.deploy.processes import Child
-from qfleet.deploy.servers import find_redis_server, own_redis_address, wait_for_redis
-
-from .helpers import Pipeline, small_settings
+from qfleet.deploy.supervise import supervisor
+from qfleet.deploy.supervise.servers import find_redis_server, own_redis_address, wait_for_redis
+from tests.helpers import Pipeline, small_settings
 
 TOML = '# réglages\nenv = "pong"\nn_steps = 3\n\n[replay]\nmin-steps = "2k"\ncapacity = 1e5\n'
 
@@ -235,11 +234,11 @@ def test_a_card_that_pytorch_cannot_use_is_named_with_the_way_out(
     }.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
     with pytest.raises(QfleetError, match=expected):
-        plan_launch({"env": "pong"}, Path("run"), Network())
-    assert plan_launch({"env": "pong", "device": "cpu"}, Path("run"), Network()).device == "cpu"
+        plan_launch({"env": "pong"}, Path("run"), Connections())
+    assert plan_launch({"env": "pong", "device": "cpu"}, Path("run"), Connections()).device == "cpu"
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert plan_launch({"env": "pong"}, Path("run"), Network()).device == "cpu"
+    assert plan_launch({"env": "pong"}, Path("run"), Connections()).device == "cpu"
 
 
 def test_a_redis_in_cluster_mode_is_refused(refusal, qfleet):
@@ -253,7 +252,7 @@ def test_a_redis_in_cluster_mode_is_refused(refusal, qfleet):
 
 def test_a_redis_that_says_nothing_of_its_memory_works(qfleet, address, monkeypatch):
     monkeypatch.setattr("redis.Redis.info", lambda *_: {"redis_version": "7.0.0"})
-    plan_launch({"env": "catch", "device": "cpu"}, Path("run"), Network(redis=address))
+    plan_launch({"env": "catch", "device": "cpu"}, Path("run"), Connections(redis=address))
     assert Pipeline(small_settings(), Path("run"), address).run_to(300).stop().learner.dqn.updates
 
 
@@ -263,7 +262,7 @@ def test_without_a_server_the_command_says_how_to_get_one(refusal, monkeypatch):
 
 
 def test_a_resume_starts_from_the_saved_settings_but_not_their_minutes(saved_run):
-    settings = plan_launch({"env": "Pong", "steps": "2M"}, saved_run.path, Network()).settings
+    settings = plan_launch({"env": "Pong", "steps": "2M"}, saved_run.path, Connections()).settings
     assert settings == small_settings({"env": "pong", "protocol": "classic", "steps": 2_000_000})
 
 

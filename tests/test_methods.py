@@ -9,19 +9,18 @@ import torch
 
 from qfleet.actors.acting_policy import make_acting_policy
 from qfleet.agent import load_policy
-from qfleet.agent.config import to_settings
-from qfleet.agent.presets import PRESETS
-from qfleet.agent.schedules import epsilons, importance_exponent
-from qfleet.agent.spaces import Spaces
-from qfleet.learner.batches import Batch
-from qfleet.learner.counts import pseudo_count
+from qfleet.core.config import to_settings
+from qfleet.core.presets import PRESETS
+from qfleet.core.schedules import epsilons, importance_exponent
+from qfleet.core.spaces import Spaces
+from qfleet.exploration.counts.cts import pseudo_count
+from qfleet.exploration.counts.histograms import VECTOR_BINS, Histograms, to_bins
+from qfleet.learner.device.batches import Batch
 from qfleet.learner.dqn import DQN
-from qfleet.learner.histograms import VECTOR_BINS, Histograms, to_bins
-from qfleet.learner.loss import projected
+from qfleet.learner.losses.td import projected
 from qfleet.learner.optimizers import CentredRMSProp
-from qfleet.replay.weights import Weights
-
-from .helpers import (
+from qfleet.replay.channels.weights import Weights
+from tests.helpers import (
     CATCH,
     CPU,
     Pipeline,

@@ -13,20 +13,20 @@ from gymnasium import spaces as gym_spaces
 from pydantic import TypeAdapter
 
 from qfleet.actors import rollout
-from qfleet.agent import load_policy, user_code
-from qfleet.agent.batch import Draw
-from qfleet.agent.errors import QfleetError
+from qfleet.agent import load_policy
 from qfleet.agent.networks import QNetwork
-from qfleet.agent.spaces import Spaces
 from qfleet.cli.main import main
-from qfleet.deploy.job import Network
-from qfleet.deploy.launch import plan_launch
+from qfleet.core import user_code
+from qfleet.core.errors import QfleetError
+from qfleet.core.spaces import Spaces
+from qfleet.deploy.job import Connections
+from qfleet.deploy.plan.launch import plan_launch
 from qfleet.envs import registry
-from qfleet.replay.control import Seat
-from qfleet.replay.store import SegmentStore
-
-from .commands import write_documented_files
-from .helpers import Pipeline, fetch_batch, new_ids, preset_settings
+from qfleet.replay.channels.control import Assignment
+from qfleet.replay.channels.store import SegmentStore
+from qfleet.replay.transitions import Draw
+from tests.commands import write_documented_files
+from tests.helpers import Pipeline, fetch_batch, new_ids, preset_settings
 
 BINARY = gym_spaces.Discrete(2)
 
@@ -83,9 +83,9 @@ def test_the_learner_gets_what_the_actor_saw(
         "replay.resident-bytes": resident_bytes,
     }
     settings = noise(space, changes=changes)
-    player, seen, segments = rollout.Rollout(settings, Seat(0, 1), 0, new_ids()), [], []
+    player, seen, segments = rollout.Rollout(settings, Assignment(0, 1), 0, new_ids()), [], []
     for _ in range(28):
-        seen.append(player._games.observations[0].copy())
+        seen.append(player._envs.observations[0].copy())
         segments += player.step(None, 0)
     pipeline = Pipeline(settings, tmp_path, address, actors=0)
     for segment in segments:
@@ -105,7 +105,7 @@ def test_the_learner_gets_what_the_actor_saw(
 
 def test_a_time_limit_keeps_the_true_last_observation():
     limited, unlimited = (
-        registry.make_games(
+        registry.make_envs(
             preset_settings("CartPole-v1", {"episode-steps": steps}), [np.random.SeedSequence(0)]
         )
         for steps in (3, 1000)
@@ -261,16 +261,16 @@ def test_code_travels_with_the_modules_that_it_imports(qfleet):
     Path("worlds/__init__.py").write_text("from .parts.rows import ROWS")
     Path("worlds/parts/rows.py").write_text("ROWS = ['..+']  # é", "utf-8-sig", newline="\r\n")
     Path("tiny.py").write_text(
-        "from worlds import ROWS\nfrom qfleet.envs.grid import GridWorld\n"
+        "from worlds import ROWS\nfrom qfleet.envs.toy.grid import GridWorld\n"
         "import gymnasium\ngymnasium.register('Tiny-v0', lambda: GridWorld(ROWS))"
     )
-    code = plan_launch({"env": "tiny:Tiny-v0"}, Path("run"), Network()).code
+    code = plan_launch({"env": "tiny:Tiny-v0"}, Path("run"), Connections()).code
     del gymnasium.registry["Tiny-v0"]
     Path("worlds").rename("gone")
     Path("tiny.py").unlink()
     elsewhere = """
 import sys, pydantic
-from qfleet.agent.user_code import UserCode
+from qfleet.core.user_code import UserCode
 from qfleet.envs.registry import make_env
 pydantic.TypeAdapter(UserCode).validate_json(sys.stdin.read()).install()
 assert make_env("tiny:Tiny-v0").observation_space.n == 3

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qfleet.agent.batch import transition_dtype
-from qfleet.agent.settings import ReplaySettings
+from qfleet.core.settings import ReplaySettings
 from qfleet.replay.index import ReplayIndex
 from qfleet.replay.segment import SegmentId
 from qfleet.replay.sum_tree import SumTree
+from qfleet.replay.transitions import transition_dtype
 
 
 def make_index(capacity, max_bytes=10**9, **settings):

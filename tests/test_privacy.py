@@ -11,11 +11,10 @@ from urllib.error import HTTPError
 
 import pytest
 
-from qfleet.agent.errors import QfleetError
+from qfleet.core.errors import QfleetError
 from qfleet.deploy.live_runs import live_runs
-
-from .commands import LIGHT, QFLEET, descendants, fetch, require, wait_for
-from .machines import isolate
+from tests.commands import LIGHT, QFLEET, descendants, fetch, require, wait_for
+from tests.machines import isolate
 
 TRACE = "strace -f -qq --seccomp-bpf -e signal=none -e trace=bind,connect,sendto,sendmsg,sendmmsg"
 

@@ -1,8 +1,7 @@
 import pytest
 
-from qfleet.replay.store import SegmentStore
-
-from .helpers import Pipeline, small_settings
+from qfleet.replay.channels.store import SegmentStore
+from tests.helpers import Pipeline, small_settings
 
 
 @pytest.mark.parametrize(("actors", "sync"), [(1, True), (4, False), (16, True)])

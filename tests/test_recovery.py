@@ -13,24 +13,23 @@ import pytest
 import redis
 
 from qfleet.actors.actor import Actor
-from qfleet.agent.checkpoints import load_checkpoint
-from qfleet.agent.errors import QfleetError
-from qfleet.agent.spaces import Spaces
-from qfleet.agent.status import Status
-from qfleet.deploy.restarts import Strikes
-from qfleet.deploy.servers import own_redis_address
-from qfleet.envs.catch import CatchGames
+from qfleet.core.checkpoints import load_checkpoint
+from qfleet.core.errors import QfleetError
+from qfleet.core.spaces import Spaces
+from qfleet.core.status import Status
+from qfleet.deploy.supervise.restarts import Strikes
+from qfleet.deploy.supervise.servers import own_redis_address
+from qfleet.envs.toy.catch import CatchEnvs
+from qfleet.exploration.pictures import Places
 from qfleet.learner import saver
-from qfleet.learner.charts import EPISODE_SPACING, REPORT_SPACING, Charts
-from qfleet.learner.ingest import Arrival
-from qfleet.learner.places import Places
-from qfleet.replay.control import Control
+from qfleet.learner.ingest.intake import Arrival
+from qfleet.learner.metrics.charts import EPISODE_SPACING, REPORT_SPACING, Charts
+from qfleet.replay.channels.control import Control
+from qfleet.replay.channels.store import SegmentStore
+from qfleet.replay.channels.weights import WeightsChannel
 from qfleet.replay.log import Record
 from qfleet.replay.segment import Ending
-from qfleet.replay.store import SegmentStore
-from qfleet.replay.weights import WeightsChannel
-
-from .helpers import (
+from tests.helpers import (
     Pipeline,
     assert_log_counts_each_segment_once,
     cut_into_segments,
@@ -83,7 +82,7 @@ def test_a_dropped_connection_loses_and_repeats_nothing(
 
     assert getattr(SegmentStore, method).__name__ == method
     assert_counted_once(pipeline)
-    played = pipeline.actors[0]._pulse.steps_played
+    played = pipeline.actors[0]._heartbeats.steps_played
     assert pipeline.learner.ingest.steps == played
     assert SegmentStore(pipeline.address).progress().steps == played
     assert pipeline.learner.dqn.updates > updates
@@ -151,7 +150,9 @@ def test_a_segment_damaged_on_its_way_costs_only_itself(tmp_path, address, caplo
     store.refill(damaged.id, store.read([damaged])[0][:-1])
     pipeline.run_to(600).stop()
     assert "damaged" in caplog.text
-    assert pipeline.learner.ingest.steps == pipeline.actors[0]._pulse.steps_played - damaged.steps
+    assert (
+        pipeline.learner.ingest.steps == pipeline.actors[0]._heartbeats.steps_played - damaged.steps
+    )
     assert_index_is_whole(pipeline)
 
 
@@ -175,7 +176,7 @@ def test_at_the_byte_limit_the_oldest_go_and_training_goes_on(tmp_path, address,
     pipeline = Pipeline(small_settings({"replay.max-bytes": "2M"}), tmp_path, address).run_to(600)
     before, rng = pipeline.learner.status(), np.random.default_rng(0)
     assert (before.replay_steps, before.replay_is_at_byte_limit) == (before.steps, False)
-    monkeypatch.setattr(CatchGames, "_draw", lambda games: random_frames(4, rng))
+    monkeypatch.setattr(CatchEnvs, "_draw", lambda games: random_frames(4, rng))
     after = pipeline.run_to(1400).learner.status()
 
     client = address.connect()

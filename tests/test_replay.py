@@ -6,18 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qfleet.actors import rollout
-from qfleet.agent.batch import Draw
-from qfleet.agent.errors import QfleetError
-from qfleet.agent.settings import ReplaySettings
-from qfleet.envs.atari import AtariGames
-from qfleet.replay.connection import DataLost
-from qfleet.replay.control import Seat
+from qfleet.core.errors import QfleetError
+from qfleet.core.settings import ReplaySettings
+from qfleet.envs.atari import AtariEnvs
+from qfleet.replay.channels.connection import DataLost
+from qfleet.replay.channels.control import Assignment
+from qfleet.replay.channels.store import SegmentStore
 from qfleet.replay.index import ReplayIndex
 from qfleet.replay.segment import Ending, Segment
-from qfleet.replay.store import SegmentStore
-from qfleet.replay.transitions import to_transitions
-
-from .helpers import (
+from qfleet.replay.transitions import Draw, to_transitions
+from tests.helpers import (
     CATCH,
     cut_into_segments,
     fetch_batch,
@@ -92,10 +90,10 @@ def test_transitions_equal_a_naive_reference(
 
 def test_stacks_from_a_real_game_equal_what_the_actor_saw(address, monkeypatch):
     episode_steps, n_steps = 50, 3
-    games = AtariGames("freeway", "sticky", np.array([1]), max_frames=4 * episode_steps)
-    monkeypatch.setattr(rollout, "make_games", lambda *_: games)
+    games = AtariEnvs("freeway", "sticky", np.array([1]), max_frames=4 * episode_steps)
+    monkeypatch.setattr(rollout, "make_envs", lambda *_: games)
     config = small_settings({"env": "freeway", "games": 1, "n-steps": n_steps})
-    player, store = rollout.Rollout(config, Seat(0, 1), 0, new_ids()), SegmentStore(address)
+    player, store = rollout.Rollout(config, Assignment(0, 1), 0, new_ids()), SegmentStore(address)
     seen, segments = [], []
     for _ in range(3 * episode_steps):
         seen.append(games.observations[0].copy())

@@ -8,15 +8,14 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from qfleet.agent.history import record_settings
-from qfleet.agent.run_folder import RunFolder
-from qfleet.agent.settings import changed
-from qfleet.agent.status import Status, write_status
 from qfleet.cli.main import main
+from qfleet.core.history import record_settings
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.settings import changed
+from qfleet.core.status import Status, write_status
 from qfleet.experiments import statistics
 from qfleet.experiments.published import human_normalised, published_curves
-
-from .helpers import small_settings
+from tests.helpers import small_settings
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 HEADER = "step,seconds,actor,score,length,novelty_weight"

@@ -9,16 +9,15 @@ import safetensors.numpy
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from qfleet.agent import load_policy
-from qfleet.agent.checkpoints import load_checkpoint, read_file, save_checkpoint
-from qfleet.agent.episode_table import read_episodes
-from qfleet.agent.errors import QfleetError
-from qfleet.envs.catch import CatchGames
+from qfleet.core.checkpoints import load_checkpoint, read_file, save_checkpoint
+from qfleet.core.episode_table import read_episodes
+from qfleet.core.errors import QfleetError
+from qfleet.envs.toy.catch import CatchEnvs
 from qfleet.learner.dqn import Diverged
+from qfleet.replay.channels.store import SegmentStore
+from qfleet.replay.channels.weights import WeightsChannel
 from qfleet.replay.log import SegmentLog
-from qfleet.replay.store import SegmentStore
-from qfleet.replay.weights import WeightsChannel
-
-from .helpers import (
+from tests.helpers import (
     Pipeline,
     assert_same_arrays,
     fetch_batch,
@@ -115,7 +114,7 @@ def test_a_run_killed_near_its_end_finishes_with_its_replay_ratio(tmp_path, addr
 
 
 def test_curves_never_run_backwards_and_earlier_points_stay(tmp_path, address, monkeypatch):
-    monkeypatch.setattr("qfleet.learner.charts.LEAST_STEPS_OF_A_POINT", 1)
+    monkeypatch.setattr("qfleet.learner.metrics.charts.LEAST_STEPS_OF_A_POINT", 1)
     settings = small_settings()
     killed = Pipeline(settings, tmp_path, address).run_to(1500).kill()
     [log] = killed.folder.replay.iterdir()
@@ -179,7 +178,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(
 def test_a_resume_with_less_room_destroys_no_replay(tmp_path, address, monkeypatch, less_room):
     rng = np.random.default_rng(0)
     monkeypatch.setattr(
-        CatchGames, "_draw", lambda games: random_frames(len(games.observations), rng) // 128
+        CatchEnvs, "_draw", lambda games: random_frames(len(games.observations), rng) // 128
     )
     monkeypatch.setattr(SegmentLog.__init__, "__defaults__", (100_000,))
     changes = {"replay.capacity": 1500, "replay.ratio": 0.1}
@@ -252,7 +251,7 @@ def test_the_loaded_policy_is_the_trained_one(tmp_path, address):
 
 
 def test_a_checkpoint_of_a_later_format_is_refused(tmp_path, address, monkeypatch):
-    monkeypatch.setattr("qfleet.agent.checkpoints.FORMAT_VERSION", 99)
+    monkeypatch.setattr("qfleet.core.checkpoints.FORMAT_VERSION", 99)
     Pipeline(small_settings(), tmp_path, address).stop()
     with pytest.raises(QfleetError, match="format version 99"):
         load_policy(tmp_path)

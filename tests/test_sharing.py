@@ -18,10 +18,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from qfleet.actors import clips
 from qfleet.agent import load_policy
 from qfleet.cli.main import main
-from qfleet.envs.atari import AtariGames
-
-from .commands import write_documented_files
-from .helpers import Pipeline, preset_settings, small_settings
+from qfleet.envs.atari import AtariEnvs
+from tests.commands import write_documented_files
+from tests.helpers import Pipeline, preset_settings, small_settings
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +59,7 @@ def test_the_documented_loop_sees_what_training_saw_without_ray_or_redis(shared,
     assert -21 <= float(played.stdout) < -10
 
     Path("setup.py").write_text(Path("play.py").read_text().partition("observation, _")[0])
-    env, ours = runpy.run_path("setup.py")["env"], AtariGames("pong", "sticky", np.array([0]))
+    env, ours = runpy.run_path("setup.py")["env"], AtariEnvs("pong", "sticky", np.array([0]))
     env.reset(seed=0)
     for _ in range(40):
         observation, _ = env.step(0)[0], ours.step(np.zeros(1, int))
@@ -125,7 +124,7 @@ def test_other_environments_can_be_filmed_and_exported(qfleet, address, env):
 
 def test_a_game_that_cannot_be_drawn_trains_on(tmp_path, address, monkeypatch, caplog):
     monkeypatch.setattr(clips, "FIRST_WAIT_SECONDS", 0)
-    monkeypatch.setattr("qfleet.envs.grid.GridWorld.render", lambda _: np.zeros((9, 9, 1)))
+    monkeypatch.setattr("qfleet.envs.toy.grid.GridWorld.render", lambda _: np.zeros((9, 9, 1)))
     settings = preset_settings("grid4x3", {"replay.min-steps": 50})
     pipeline = Pipeline(settings, tmp_path, address).run_to(1000)
     clips.ClipRecorder(settings, pipeline.learner.dqn.spaces, pipeline.address).record_if_due()

@@ -7,17 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from qfleet.actors.match import Match
-from qfleet.agent.errors import QfleetError
+from qfleet.actors.evaluation import Evaluation
 from qfleet.agent.policy import Policy
 from qfleet.cli.main import main
-from qfleet.deploy.job import Network
-from qfleet.deploy.launch import plan_launch
+from qfleet.core.errors import QfleetError
+from qfleet.deploy.job import Connections
+from qfleet.deploy.plan.launch import plan_launch
 from qfleet.envs import guard
-from qfleet.envs.registry import find_spaces, make_games
-
-from .commands import LIGHT, patched, wait_for
-from .helpers import Pipeline, logged_segments, preset_settings
+from qfleet.envs.registry import find_spaces, make_envs
+from tests.commands import LIGHT, patched, wait_for
+from tests.helpers import Pipeline, logged_segments, preset_settings
 
 pytestmark = pytest.mark.usefixtures("tasks")
 FLAGS = f"--run run {LIGHT} --no-tensorboard"
@@ -44,13 +43,15 @@ def test_an_evaluation_plays_a_lost_game_again(monkeypatch):
     settings = preset_settings("tasks:Flaky")
     policy, errors = Policy(settings, find_spaces(settings)), []
     monkeypatch.setattr(policy, "q_values", lambda coins: np.hstack([1 - coins, coins]))
-    assert Match(policy, 1000, 0, guard.Guard(on_error=errors.append)).play().scores == [1] * 1000
+    assert (
+        Evaluation(policy, 1000, 0, guard.Guard(on_error=errors.append)).play().scores == [1] * 1000
+    )
     assert len(errors) > 10 and not open_copies()
 
 
 def test_only_errors_with_no_progress_between_them_are_too_many(monkeypatch):
     monkeypatch.setattr(guard, "_PAUSE_SECONDS_PER_ERROR", 0)
-    games = make_games(preset_settings("tasks:Flaky"), SEEDS[:1])
+    games = make_envs(preset_settings("tasks:Flaky"), SEEDS[:1])
     assert sum(games.step(np.zeros(1, int)).is_lost(0) for _ in range(2000)) == 40
     monkeypatch.setattr("tasks.Flaky.reward", lambda *_: 1 / 0)
     with pytest.raises(QfleetError, match=r"(?s)20 times.*ZeroDivisionError"):
@@ -63,7 +64,7 @@ def test_only_errors_with_no_progress_between_them_are_too_many(monkeypatch):
 def test_copies_that_are_slow_to_start_join_one_by_one():
     settings = preset_settings("tasks:Moody")
     Path("start-seconds").write_text("0.2")
-    games = make_games(settings, SEEDS, start_seconds=0.1)
+    games = make_envs(settings, SEEDS, start_seconds=0.1)
     assert len(open_copies()) == 1
     wait_for(lambda: not games.step(np.zeros(8, int)).lost.any())
     assert len(open_copies()) == 8
@@ -132,13 +133,13 @@ def test_an_environment_that_can_exist_only_once_is_trained_and_evaluated(qfleet
 @pytest.mark.parametrize(("task", "step_seconds"), [("Usurper", 0), ("Moody", 2.1)])
 def test_one_copy_plays_where_more_would_break_it_or_only_wait(task, step_seconds):
     Path("step-seconds").write_text(str(step_seconds))
-    launch = plan_launch({"env": f"tasks:{task}"}, Path("run"), Network())
+    launch = plan_launch({"env": f"tasks:{task}"}, Path("run"), Connections())
     assert (launch.settings.games, launch.is_exclusive) == (1, task == "Usurper")
     assert not open_copies()
 
 
 def test_a_server_that_restarts_under_many_copies_ends_nothing(monkeypatch):
-    games = make_games(preset_settings("tasks:Counted"), np.random.SeedSequence(0).spawn(32))
+    games = make_envs(preset_settings("tasks:Counted"), np.random.SeedSequence(0).spawn(32))
     games.step(actions := np.zeros(32, int))
     for copy in games._copies:
         monkeypatch.setattr(copy.adapter.env, "step", lambda _: 1 / 0)
@@ -154,7 +155,7 @@ def test_a_game_that_can_never_finish_counts_as_far_as_it_got(monkeypatch, caplo
         return np.float32([0]), 1 / (env.steps < 50), False, False, {}
 
     monkeypatch.setattr("tasks.Flaky.step", step)
-    match = Match(Policy(settings, find_spaces(settings)), 2, 0).play()
+    match = Evaluation(Policy(settings, find_spaces(settings)), 2, 0).play()
     assert (match.scores, match.failed) == ([49, 49], 2) and "partial" in caplog.text
 
 

@@ -5,9 +5,9 @@ from typing import get_args
 
 import pytest
 
-from qfleet.agent.config import FIXED_FOR_A_RUN, to_settings, to_values
-from qfleet.agent.presets import PRESETS
-from qfleet.agent.settings import PresetName, all_fields
+from qfleet.core.config import FIXED_FOR_A_RUN, to_settings, to_values
+from qfleet.core.presets import PRESETS
+from qfleet.core.settings import PresetName, all_fields
 
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {

@@ -9,20 +9,19 @@ from pathlib import Path
 
 import pytest
 
-from qfleet.agent import machine
-from qfleet.agent.errors import QfleetError
 from qfleet.cli.main import main
-from qfleet.deploy.job import Network
+from qfleet.core import machine
+from qfleet.core.errors import QfleetError
+from qfleet.deploy.job import Connections
 from qfleet.experiments import Run, find_runs, start, sweep
 from qfleet.experiments.grid import plan_cells
-
-from .commands import descendants, still_running, wait_for, write_documented_files
-from .helpers import Pipeline, assert_log_counts_each_segment_once
+from tests.commands import descendants, still_running, wait_for, write_documented_files
+from tests.helpers import Pipeline, assert_log_counts_each_segment_once
 
 FRAGILE_WORLD = """
 import sys, time
 from pathlib import Path
-from qfleet.envs.grid import GridWorld
+from qfleet.envs.toy.grid import GridWorld
 
 class World(GridWorld):
     def step(self, action):
@@ -41,7 +40,7 @@ def fragile():
 
 def planned(text):
     Path("grid.toml").write_text(f'device = "cpu"\n{text}')
-    return plan_cells(Path("grid.toml"), Path("out"), Network())
+    return plan_cells(Path("grid.toml"), Path("out"), Connections())
 
 
 def test_a_sweep_outlives_a_failed_cell_resumes_and_skips(qfleet):
@@ -147,7 +146,7 @@ def test_as_many_cells_run_as_there_is_room_for(
 def test_the_documented_notebook_runs_beside_a_loud_run_that_nobody_holds(qfleet):
     write_documented_files("experiments.md")
     Path("loud.py").write_text(
-        "from qfleet.envs.grid import grid4x3\nmake = lambda: print('.' * 50_000) or grid4x3()"
+        "from qfleet.envs.toy.grid import grid4x3\nmake = lambda: print('.' * 50_000) or grid4x3()"
     )
     forgotten = start("loud:make", "loud", {"steps": 100, "sync": True, "tensorboard": False}).run
     gc.collect()

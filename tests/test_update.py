@@ -3,18 +3,17 @@ import pytest
 import torch
 
 from qfleet.agent.networks import QNetwork, scaled_pixels
-from qfleet.agent.schedules import random_shifts
-from qfleet.agent.settings import BonusSettings, LearnerSettings
-from qfleet.agent.spaces import Spaces
-from qfleet.learner.bonus import BonusScorer, head_rewards
-from qfleet.learner.counts import CTS, exploration_bonus, pseudo_count, to_symbols
+from qfleet.core.schedules import random_shifts
+from qfleet.core.settings import BonusSettings, LearnerSettings
+from qfleet.core.spaces import Spaces
+from qfleet.exploration.bonus import BonusScorer, head_rewards
+from qfleet.exploration.counts.cts import CTS, exploration_bonus, pseudo_count, to_symbols
 from qfleet.learner.dqn import DQN, Diverged
-from qfleet.learner.loss import best_actions, huber, taken, td_targets, weighted_mean
+from qfleet.learner.losses.td import best_actions, huber, taken, td_targets, weighted_mean
 from qfleet.learner.optimizers import make_optimizer
 from qfleet.learner.soap import SOAP
 from qfleet.replay.segment import Ending
-
-from .helpers import (
+from tests.helpers import (
     CATCH,
     DEVICES,
     assert_same_arrays,
@@ -124,7 +123,9 @@ def test_the_nature_network_has_the_papers_size():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_inputs_are_centred_scaled_and_shifted(device, monkeypatch):
-    monkeypatch.setattr("qfleet.agent.windows.find_windows", lambda _, *rest: scaled_pixels(*rest))
+    monkeypatch.setattr(
+        "qfleet.agent.cpu.windows.find_windows", lambda _, *rest: scaled_pixels(*rest)
+    )
     network = QNetwork(small_settings(), CATCH).to(device)
     observations = random_batch(4, device=device).observations
     network.fit_inputs(observations)

@@ -8,12 +8,11 @@ import torch
 
 from qfleet.agent import load_policy
 from qfleet.agent.networks import QNetwork
-from qfleet.agent.spaces import Spaces
+from qfleet.core.spaces import Spaces
 from qfleet.learner.dqn import DQN
 from qfleet.learner.scaling import ValueScaling
-
-from .commands import write_documented_files
-from .helpers import (
+from tests.commands import write_documented_files
+from tests.helpers import (
     CATCH,
     CPU,
     Pipeline,

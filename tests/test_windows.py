@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from qfleet.agent.cpu.windows import _HASH_FACTORS, _distinct
 from qfleet.agent.networks import QNetwork, scaled_pixels
-from qfleet.agent.windows import _HASH_FACTORS, _distinct
-
-from .helpers import CATCH, random_batch, small_settings
+from tests.helpers import CATCH, random_batch, small_settings
 
 SHIFTS = torch.tensor([[0, 0], [0, 0], [4, -4], [-3, 1], [0, 4], [0, -1]])
 

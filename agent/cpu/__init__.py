@@ -1,0 +1,1 @@
+"""Kernels that speed up plain convolutional torsos on a CPU."""

@@ -1,0 +1,74 @@
+"""Vectors of 16 floats for Numba, which keeps none in registers by itself. Bounds are unchecked."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, register_model
+
+LANES = 16
+_VECTOR, _INDEX = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Lanes")
+
+
+register_model(Vector)(partial(models.PrimitiveModel, be_type=_VECTOR))
+# Numba hides an intrinsic's first parameter from its callers, which a type checker cannot follow.
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
+
+
+@_intrinsic
+def load(_: Any, array: Any, start: Any) -> Any:
+    """array[start : start + 16]"""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values), align=4)
+
+    return Vector()(array, start), generate
+
+
+@_intrinsic
+def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
+    """array[start : start + 16] = lanes"""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, array, *values[:2]), align=4)
+
+    return types.void(array, start, lanes), generate
+
+
+@_intrinsic
+def add_product(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
+    """total + factor * lanes"""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        product = builder.fmul(_spread(builder, values[1]), values[2], flags=["contract"])
+        return builder.fadd(values[0], product, flags=["contract"])
+
+    return total(total, types.float32, lanes), generate
+
+
+@_intrinsic
+def at_least(_: Any, lanes: Any, least: Any) -> Any:
+    """maximum(lanes, least)"""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        floor = _spread(builder, values[1])
+        return builder.select(builder.fcmp_ordered("<", values[0], floor), floor, values[0])
+
+    return lanes(lanes, types.float32), generate
+
+
+def _spread(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), number, _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, LANES)(None))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [start]), _VECTOR.as_pointer())

@@ -1,0 +1,148 @@
+"""Convolutions on a CPU that compute each distinct window of a batch once.
+
+Most of a game's screen looks the same in most observations. So a layer's values are a table with a
+row for each distinct window, and a window of the next layer is a list of row numbers. Values and
+gradients are those of a whole pass, but for the order of the sums.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from qfleet.agent.layers import TORSOS
+from qfleet.core.spaces import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
+
+# Pixels are compared four at a time. A first layer's kernel and stride are multiples of that.
+_WORD_PIXELS = 4
+_FRAME_WORDS = FRAME_BYTES // _WORD_PIXELS
+_HASH_FACTORS = np.random.default_rng(0).integers(2**32, size=1024, dtype=np.uint32) | 1
+
+
+class Windows(NamedTuple):
+    first: Tensor
+    """The inputs in the first layer's distinct windows, as (window, place, frame)."""
+    later: list[Array]
+    """Those of each later layer, as row numbers of the one before. The last are whole images."""
+
+    def through(self, torso: nn.Module) -> Tensor:
+        values, later = self.first, iter(self.later)
+        for layer in torso.children():
+            if isinstance(layer, nn.Conv2d):
+                windows = values if values is self.first else _rows(values, next(later))
+                weights = layer.weight.permute(0, 2, 3, 1).flatten(1)
+                values = functional.linear(windows.flatten(1), weights, layer.bias)
+            elif isinstance(layer, nn.Flatten):
+                values = layer(_rows(values, next(later)).transpose(1, 2))
+            else:
+                values = layer(values)
+        return values
+
+
+def _rows(table: Tensor, numbers: Array) -> Tensor:
+    """`table[numbers]`, in the form whose gradient PyTorch adds up fastest."""
+    rows = table.index_select(0, torch.from_numpy(numbers.ravel().astype(np.int64)))
+    return rows.view(*numbers.shape, table.shape[1])
+
+
+def find_windows(
+    torso: str, pixels: Tensor, mean_frame: Tensor, scale: float, offsets: Tensor | None
+) -> Windows:
+    """Those of `scaled_pixels` with the same arguments."""
+    rolls = np.zeros(len(pixels), int) if offsets is None else offsets.numpy()
+    mean, ((corners, window), *layouts) = mean_frame.numpy(), _layouts(torso)
+    words = _rolled_words(pixels.contiguous().numpy(), rolls, bool(mean.any()))
+    planes = np.arange(STACK_FRAMES + 1, dtype=np.uint32)[:, None] * _FRAME_WORDS
+    # Of the last plane, which holds origins, one word is enough.
+    key = (planes + window[::_WORD_PIXELS] // _WORD_PIXELS).ravel()[: len(window) + 1]
+    numbers, table = _distinct(words, corners // _WORD_PIXELS, key)
+    first, later = _scaled(table, window, np.tile(mean, 2), scale), []
+    for corners, window in layouts:
+        numbers, table = _distinct(numbers, corners, window)
+        later.append(table)
+    return Windows(torch.from_numpy(first), [*later, numbers])
+
+
+def window_layout(side: int, channels: int, kernel: int, stride: int) -> tuple[Array, Array]:
+    """Where each window of a square input starts, as (row, column), and its places from there."""
+    places = np.arange(side * side * channels, dtype=np.uint32).reshape(side, side, channels)
+    starts = slice(0, side - kernel + 1, stride)
+    return places[starts, starts, 0].copy(), places[:kernel, :kernel].flatten()
+
+
+@cache
+def _layouts(torso: str) -> list[tuple[Array, Array]]:
+    layouts, side = [], FRAME_SHAPE[0]
+    for _, kernel, stride in TORSOS[torso].convolutions:
+        corners, window = window_layout(side, 1, kernel, stride)
+        layouts.append((corners.ravel(), window))
+        side = len(corners)
+    return layouts
+
+
+@numba.njit(cache=True, nogil=True)
+def _rolled_words(pixels: Array, offsets: Array, has_mean: bool) -> Array:
+    """A plane for each frame. A last one says where in the mean frame each word came from."""
+    words = np.empty((len(pixels), STACK_FRAMES + 1, _FRAME_WORDS), np.uint32)
+    for n in range(len(pixels)):
+        split = -offsets[n] % FRAME_BYTES
+        for frame in range(STACK_FRAMES):
+            rolled = words[n, frame].view(np.uint8)
+            _copy(pixels[n, frame, split:], rolled)
+            _copy(pixels[n, frame, :split], rolled[FRAME_BYTES - split :])
+        for word in range(_FRAME_WORDS):
+            origin = np.uint32(split + _WORD_PIXELS * word) % np.uint32(FRAME_BYTES)
+            words[n, STACK_FRAMES, word] = origin if has_mean else 0
+    return words.reshape(len(pixels), (STACK_FRAMES + 1) * _FRAME_WORDS)
+
+
+@numba.njit(cache=True, nogil=True)
+def _copy(source: Array, target: Array) -> None:
+    """Numba vectorises this loop, but not the assignment of a slice."""
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@numba.njit(cache=True, nogil=True)
+def _distinct(grids: Array, corners: Array, window: Array) -> tuple[Array, Array]:
+    """Each window's number, and a table of what each number stands for. A hash table finds them."""
+    numbers = np.empty((len(grids), len(corners)), np.uint32)
+    table = np.empty((numbers.size, len(window)), np.uint32)
+    slots, count = np.full(2 * numbers.size, -1, np.int32), 0
+    for n in range(len(grids)):
+        for place, corner in enumerate(corners):
+            digest = np.uint64(0)
+            for k in range(len(window)):
+                table[count, k] = word = grids[n, corner + window[k]]
+                digest += np.uint64(word) * np.uint64(_HASH_FACTORS[k])
+            slot = np.int64(np.uint32(digest + (digest >> np.uint64(32)))) * len(slots) >> 32
+            while slots[slot] >= 0 and _differ(table, slots[slot], count):
+                slot -= 1  # Below 0, this goes on from the end.
+            if slots[slot] < 0:
+                slots[slot], count = count, count + 1
+            numbers[n, place] = slots[slot]
+    return numbers, table[:count]
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _differ(table: Array, row: int, other_row: int) -> bool:
+    bits = np.uint32(0)
+    for k in range(table.shape[1]):
+        bits |= table[row, k] ^ table[other_row, k]
+    return bool(bits)
+
+
+@numba.njit(cache=True, nogil=True)
+def _scaled(table: Array, window: Array, mean_frame: Array, scale: float) -> Array:
+    size, pixels, factor = len(window), table.view(np.uint8), np.float32(scale)
+    inputs = np.empty((len(table), size, STACK_FRAMES), np.float32)
+    for n in range(len(table)):
+        for p in range(size):
+            mean = mean_frame[table[n, -1] + window[p]]
+            for frame in range(STACK_FRAMES):
+                inputs[n, p, frame] = (np.float32(pixels[n, frame * size + p]) - mean) * factor
+    return inputs

@@ -1,0 +1,1 @@
+"""What every process agrees on: settings, presets, spaces and the run folder. No PyTorch."""

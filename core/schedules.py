@@ -1,0 +1,48 @@
+"""Values that change over a run. Each is a function of saved counters, so a resume carries on."""
+
+from functools import cache
+
+import numpy as np
+
+from .settings import LearnerSettings, ReplaySettings, Settings
+from .spaces import Array
+
+
+def epsilons(settings: Settings, steps: int, fleet_envs: int) -> Array:
+    """The chance of a random action in each game of the fleet."""
+    epsilon = settings.epsilon
+    if epsilon.schedule == "ladder":
+        return _ladder(fleet_envs)
+    progress = (steps - settings.replay.min_steps) / epsilon.anneal_steps
+    return np.full(fleet_envs, _linear(1, epsilon.end, progress))
+
+
+def learning_rate(settings: LearnerSettings, steps: int) -> float:
+    share = _linear(1, settings.final_learning_rate_share, steps / settings.decay_steps)
+    return settings.learning_rate * share
+
+
+def importance_exponent(settings: ReplaySettings, steps: int) -> float:
+    anneal_steps = settings.importance_anneal_steps
+    return _linear(settings.importance_exponent, 1, steps / anneal_steps if anneal_steps else 0)
+
+
+def random_shifts(settings: LearnerSettings, steps: int, rng: np.random.Generator) -> Array:
+    """A (down, right) shift for each input of a batch (Kostrikov et al. 2021).
+
+    While data is scarce, shifts carry what is learned at one spot to those nearby. They also blur
+    exact positions, so they fade out.
+    """
+    most, size = settings.shift_pixels, settings.batch_size
+    is_shifted = rng.random((size, 1)) < _linear(1, 0, steps / settings.shift_steps)
+    return is_shifted * rng.integers(-most, most, size=(size, 2), endpoint=True)
+
+
+@cache
+def _ladder(games: int) -> Array:
+    ladder: Array = 0.4 ** np.linspace(1, 8, games)
+    return ladder
+
+
+def _linear(start: float, end: float, progress: float) -> float:
+    return start + (end - start) * min(max(progress, 0), 1)

@@ -1,0 +1,312 @@
+"""Every setting of a run. Each is a flag and a TOML key; the defaults are the `quick` preset.
+
+Plain dataclasses, so that the update needs nothing but PyTorch. `config.py` checks users' values.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+AtariProtocol: TypeAlias = Literal["sticky", "classic"]
+PresetName: TypeAlias = Literal[
+    "quick",
+    "fleet",
+    "pixels",
+    "mlp",
+    "tabular",
+    "td0",
+    "linear",
+    "nature",
+    "apex",
+    "rainbow",
+    "dqn-cts",
+]
+
+MAX_ACTORS = 4096
+
+
+def setting(default: Any, description: str, **limits: object) -> Any:
+    return field(default=default, metadata={"description": description, **limits})
+
+
+@dataclass(frozen=True)
+class EpsilonSettings:
+    schedule: Literal["anneal", "ladder"] = setting(
+        "anneal", "One epsilon that falls over time, or a fixed 0.4^(1 + 7i/(N-1)) for game i of N."
+    )
+    end: float = setting(0.01, "Where the annealed epsilon ends; it starts at 1.", ge=0, le=1)
+    anneal_steps: int = setting(30_000, "Steps after the warm-up over which it falls.", ge=1)
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    torso: Literal["small", "nature", "mlp", "linear", "table"] = setting(
+        "small",
+        "For images: small is fast on a CPU, and nature is that of Mnih et al. 2015. "
+        "Otherwise: two hidden layers, none, or a table.",
+    )
+    module: str | None = setting(
+        None, "Your own Q-network in the torso's place, as module:function."
+    )
+    dueling: bool = setting(True, "Learn Q as a state value plus advantages.")
+    normalize: bool = setting(
+        True,
+        "Centre inputs on the warm-up's mean, scale vectors by its spread, and use LayerNorm.",
+    )
+    noisy: bool = setting(False, "Explore by learned noise in the last two layers' weights.")
+    atoms: int = setting(
+        1, "Above 1, learn each return's distribution over so many values.", ge=1, le=501
+    )
+    min_value: float = setting(-10.0, "The lowest of those values, unless they are scaled.")
+    max_value: float = setting(10.0, "The highest of those values, unless they are scaled.")
+    scale_values: bool = setting(
+        False, "Scale the outputs to the returns, so that rewards of any size are learned alike."
+    )
+    mixed_precision: bool = setting(
+        False, "The learner runs the torso in bfloat16, on a GPU that has it."
+    )
+
+    @property
+    def is_convolutional(self) -> bool:
+        return self.torso in ("small", "nature") and not self.module
+
+    @property
+    def is_linear(self) -> bool:
+        return self.torso in ("linear", "table") and not self.module
+
+    @property
+    def is_table(self) -> bool:
+        return self.torso == "table" and not self.module
+
+
+@dataclass(frozen=True)
+class LearnerSettings:
+    batch_size: int = setting(128, "Samples in an update.", ge=1, le=16_384)
+    learning_rate: float = setting(4e-4, "The optimiser's step size at the start.", gt=0)
+    final_learning_rate_share: float = setting(
+        0.5, "The share of it that is left after the decay.", gt=0, le=1
+    )
+    decay_steps: int = setting(
+        1_000_000, "Steps over which the learning rate falls, in a straight line.", ge=1
+    )
+    decay_visits: int = setting(
+        0, "c: at visit n, a table's entry learns at c / (c + n - 1) of the rate. 0: all.", ge=0
+    )
+    optimizer: Literal["adam", "soap", "rmsprop", "sgd"] = setting(
+        "soap",
+        "Adam, Adam in each layer's eigenbasis (Vyas et al. 2024), centred RMSProp, "
+        "or a plain gradient step for each sample.",
+    )
+    optimizer_epsilon: float | None = setting(
+        None,
+        "Unless given, 0.0025 / batch in Adam, 1e-6 in SOAP and 0.01 / batch^2 in RMSProp.",
+        gt=0,
+    )
+    loss: Literal["huber", "squared"] = setting(
+        "huber", "The loss on a TD error. A distribution's is always the KL divergence."
+    )
+    max_gradient_norm: float = setting(10.0, "Longer gradients are shortened. 0: none is.", ge=0)
+    double: bool = setting(
+        True,
+        "Double DQN: the online network picks the next action and the target network values it.",
+    )
+    monte_carlo_share: float = setting(
+        0.0, "The share of a finished episode's whole return in its steps' targets.", ge=0, le=1
+    )
+    shift_pixels: int = setting(4, "Largest random shift of a training image.", ge=0, le=20)
+    shift_steps: int = setting(
+        500_000, "Steps over which the share of shifted inputs falls from all to none.", ge=1
+    )
+    target_sync_updates: int = setting(
+        60,
+        "Updates between copies of the online network to the target network. 0: no target.",
+        ge=0,
+    )
+    average_updates: int = setting(
+        100, "The policy's weights are the online network's, averaged over so many updates.", ge=1
+    )
+    publish_updates: int = setting(8, "Updates between new weights for the actors.", ge=1)
+    compile: bool = setting(True, "On CUDA, compile the update and capture it as a graph.")
+    threads: int | None = setting(
+        None,
+        "Threads for PyTorch and for counts. Unless given, up to 4 of the cores that actors leave.",
+        ge=1,
+        le=1024,
+    )
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    capacity: int = setting(300_000, "Most steps kept; the oldest go first.", ge=1)
+    min_steps: int = setting(5_000, "Warm-up: steps of random play before the first update.", ge=1)
+    max_bytes: int | None = setting(
+        None,
+        "Most bytes kept in Redis. Unless given, half of its maxmemory or of the machine's memory.",
+        ge=10**6,
+    )
+    resident_bytes: int | None = setting(
+        None,
+        "Most bytes of frames on the learner's device. Unless given, all that fit, "
+        "but on a CPU no images.",
+        ge=0,
+    )
+    ratio: float = setting(
+        4.0,
+        "Samples trained for each step played; the side that is ahead waits. 0 turns that off.",
+        ge=0,
+        le=10_000,
+    )
+    priority_exponent: float = setting(
+        0.6,
+        "A step is drawn in proportion to its TD error to this power. 0 is uniform replay.",
+        ge=0,
+        le=1,
+    )
+    importance_exponent: float = setting(
+        0.5, "How much of the priorities' bias the loss corrects.", ge=0, le=1
+    )
+    importance_anneal_steps: int = setting(
+        0, "Steps over which that rises to 1. 0 keeps it as it is.", ge=0
+    )
+    segment_steps: int = setting(
+        64, "Steps of one game that an actor sends together.", ge=1, le=1024
+    )
+
+
+# Rewards, of any size or sign, are sparse if at most one comes in so many steps.
+SPARSE_STEPS_PER_REWARD = 200
+
+
+@dataclass(frozen=True)
+class BonusSettings:
+    beta: float = setting(
+        0.05,
+        "A step's bonus is beta / sqrt(pseudo-count + 0.01), which for a separate head is rescaled "
+        "to average beta. 0 turns it off.",
+        ge=0,
+        le=100,
+    )
+    head: Literal["separate", "shared"] = setting(
+        "separate",
+        "Learn the bonus in a value head of its own, or add it to the reward as in the paper.",
+    )
+    gamma: float = setting(0.97, "The separate head's discount.", ge=0, lt=1)
+    n_steps: int = setting(
+        9, "Rewards summed before the target of a search's step bootstraps.", ge=1, le=100
+    )
+    model: str | None = setting(None, "Your own density model, as module:function.")
+    loss_weight: float = setting(
+        0.2,
+        "The separate head's weight in the loss and priority of a search's new step; "
+        "the score head's is 1.",
+        gt=0,
+        le=100,
+    )
+    k: float = setting(
+        0.0, "A table acts and bootstraps on Q + k / n, with n its visits, counted from 1.", ge=0
+    )
+
+    @property
+    def has_own_head(self) -> bool:
+        return self.beta > 0 and self.head == "separate"
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    every_steps: int = setting(
+        200_000, "Steps between evaluations during training. 0 turns them off.", ge=0
+    )
+    episodes: int = setting(3, "Games in each of them.", ge=1, le=10_000)
+    epsilon: float = setting(0.001, "Chance of a random action in any evaluation.", ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class Settings:
+    env: str = setting("", "An Atari game, a Gymnasium id or module:function.")
+    preset: PresetName = setting(
+        "quick",
+        "The recipe that other settings start from. Unless given, one that fits the environment.",
+    )
+    protocol: AtariProtocol = setting(
+        "sticky",
+        "Atari's. sticky: actions repeat with probability 0.25. classic: up to 30 no-ops at first.",
+    )
+    features: str | None = setting(
+        None, "Features of an observation and an action, in its place, as module:function."
+    )
+    policy: str | None = setting(
+        None, "Learn the values of this fixed policy, by TD(0): best, random or module:function."
+    )
+    episode_steps: int | None = setting(
+        None, "The time limit. Unless given, the environment's own, or else 27,000.", ge=1, le=10**8
+    )
+    clip_rewards: bool = setting(True, "Clip rewards to [-1, 1] for learning. Scores stay raw.")
+    steps: int = setting(
+        10_000_000, "The run's total of agent steps, which in Atari are 4 frames each.", ge=1
+    )
+    minutes: float | None = setting(
+        None, "Save and stop after this long. It bounds one invocation and is not saved.", gt=0
+    )
+    actors: int | None = setting(
+        None,
+        "Actor processes; with --listen, those on this machine. Unless given, the preset picks.",
+        ge=0,
+        le=MAX_ACTORS,
+    )
+    seed: int = setting(0, "Seeds the network, the games and the sampling.", ge=0)
+    device: str = setting("auto", "The learner's device: auto, cpu, cuda or cuda:N.")
+    sync: bool = setting(
+        False, "Run everything in one process, without Ray: debuggable, and repeatable on a CPU."
+    )
+    tensorboard: bool = setting(
+        True, "Serve TensorBoard on 127.0.0.1. Its files are written either way."
+    )
+    games: int = setting(
+        16,
+        "Games in flight, shared out among the actors; each actor has at least one.",
+        ge=1,
+        le=16_384,
+    )
+    refresh_steps: int = setting(
+        64, "Steps that an actor plays between looks for new weights.", ge=1
+    )
+    gamma: float = setting(
+        0.99, "The discount. An environment may bring a default of its own.", ge=0, le=1
+    )
+    n_steps: int = setting(3, "Rewards summed before the target bootstraps.", ge=1, le=100)
+    checkpoint_minutes: float = setting(5.0, "Longest time between checkpoints.", gt=0)
+    epsilon: EpsilonSettings = EpsilonSettings()
+    network: NetworkSettings = NetworkSettings()
+    learner: LearnerSettings = LearnerSettings()
+    replay: ReplaySettings = ReplaySettings()
+    bonus: BonusSettings = BonusSettings()
+    eval: EvalSettings = EvalSettings()
+
+    @property
+    def gammas(self) -> tuple[float, ...]:
+        """The discount of each value head: score's, and perhaps novelty's."""
+        return (self.gamma, self.bonus.gamma) if self.bonus.has_own_head else (self.gamma,)
+
+    @property
+    def heads(self) -> int:
+        return len(self.gammas)
+
+
+def all_fields(section: Any = Settings) -> Iterator[tuple[str, Field[Any]]]:
+    """Each setting under the name that users write, such as `replay.min-steps`."""
+    for member in fields(section):
+        if is_dataclass(member.default):
+            for key, inner in all_fields(member.default):
+                yield f"{member.name}.{key}", inner
+        else:
+            yield member.name.replace("_", "-"), member
+
+
+def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    """A copy with other values, given under the names that users write."""
+    for key, value in values.items():
+        section, _, name = key.replace("-", "_").rpartition(".")
+        if section:
+            name, value = section, replace(getattr(settings, section), **{name: value})
+        settings = replace(settings, **{name: value})
+    return settings

@@ -1,0 +1,123 @@
+"""Settles a run's settings, from what the user wrote and what the environment needs."""
+
+from contextlib import closing
+
+from gymnasium.spaces import Discrete
+
+from qfleet.core import user_code
+from qfleet.core.config import Values, to_settings, to_values
+from qfleet.core.errors import QfleetError
+from qfleet.core.presets import EXPECTED_RETURNS, PRESETS
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Spaces
+from qfleet.envs.adapter import Env
+from qfleet.envs.encodings import count_states, is_image
+from qfleet.envs.names import resolve
+from qfleet.envs.registry import is_atari, is_gymnasium
+from qfleet.envs.trial import Trial
+
+from .devices import choose_device
+
+_PRESET_OF_TORSO = {"table": "tabular", "linear": "linear", "mlp": "mlp"}
+_MOST_STATES_BY_DEFAULT = 2**16
+
+
+def settle(given: Values, saved: Settings | None, trial: Trial | None = None) -> Settings:
+    """`given` is what the user wrote, in flags and a file. It beats saved settings and presets."""
+    if trial is None:
+        with closing(Trial()) as trial:
+            return settle(given, saved, trial)
+    if "env" not in given and saved is None:
+        raise QfleetError("name a game, as in `qfleet train pong`")
+    given = _with_own_names(given)
+    user_code.trust(user_code.names_in(given))
+    if saved:
+        return to_settings(to_values(saved) | given)
+    preset = _preset_values(given, trial)
+    return to_settings(preset | _for_the_rewards(to_settings(preset | given), given) | given)
+
+
+def check_fit(settings: Settings, spaces: Spaces) -> None:
+    network = settings.network
+    for key, value in ("features", settings.features), ("policy", settings.policy):
+        if value and not is_gymnasium(settings.env):
+            raise QfleetError(f"{key} is for Gymnasium environments, and not for {settings.env}")
+    if network.is_linear and network.scale_values:
+        raise QfleetError(f"network.scale-values needs a hidden layer, which {network.torso} lacks")
+    if settings.bonus.model:
+        from qfleet.exploration.counts.pseudo_counts import try_out
+
+        try_out(settings.bonus, spaces)
+    if network.module:
+        from qfleet.agent.networks import QNetwork
+
+        QNetwork(settings, spaces)
+    elif network.is_convolutional != (spaces.kind == "image"):
+        fitting = "small or nature" if spaces.kind == "image" else "mlp or linear"
+        raise QfleetError(
+            f"{settings.env} has {spaces}, which network.torso = {network.torso!r} cannot take; "
+            f"choose a preset with the {fitting} torso"
+        )
+
+
+def _with_own_names(given: Values) -> Values:
+    code = [key for key in user_code.CODE_SETTINGS if isinstance(given.get(key), str)]
+    named = given | {key: user_code.canonical(given[key]) for key in code}
+    if "env" not in given:
+        return named
+    name, implied = resolve(str(given["env"]))
+    if implied and given.get("protocol", implied) != implied:
+        raise QfleetError(
+            f"{given['env']} means the {implied} protocol, which contradicts "
+            f"protocol = {given['protocol']!r}; write the game as {name}"
+        )
+    return named | {"env": name} | ({"protocol": implied} if implied else {})
+
+
+def _preset_values(given: Values, trial: Trial) -> Values:
+    keys = ("env", "preset", "device")
+    chosen = to_settings({key: given[key] for key in keys if key in given})
+    if not is_gymnasium(chosen.env):
+        preset: str = chosen.preset
+        if "preset" not in given and not is_atari(chosen.env):
+            preset = "pixels"
+        elif "preset" not in given and choose_device(chosen.device) != "cpu":
+            preset = "fleet"
+        return PRESETS[preset] | {"preset": preset}
+    env = trial.first_copy(chosen.env)
+    with user_code.blaming(chosen.env):
+        fitting = _fitting_preset(env, given)
+    preset = chosen.preset if "preset" in given else fitting
+    values = PRESETS[preset] | {"preset": preset}
+    if "gamma" in env.metadata:
+        values["gamma"] = env.metadata["gamma"]
+    if fitting != "pixels" and values.get("network.torso") not in _PRESET_OF_TORSO:
+        values["network.torso"] = "mlp"  # A preset for images, on a task without any.
+    return values
+
+
+def _for_the_rewards(settings: Settings, given: Values) -> Values:
+    """What changes in a preset that was made for Atari's clipped rewards."""
+    network, values = settings.network, {}
+    if not (is_atari(settings.env) and settings.clip_rewards):
+        values = EXPECTED_RETURNS | {"network.scale-values": not network.is_linear}
+        if not settings.replay.priority_exponent:
+            del values["replay.importance-exponent"]
+    if network.atoms > 1 and not network.is_linear:
+        # A support stays as it is only where the user or a paper has chosen it.
+        is_papers = settings.preset == "rainbow" and not values
+        is_users = "network.min-value" in given or "network.max-value" in given
+        values["network.scale-values"] = not (is_papers or is_users)
+    return values
+
+
+def _fitting_preset(env: Env, given: Values) -> str:
+    space, has_own_network = env.observation_space, "network.module" in given
+    if preset := _PRESET_OF_TORSO.get(str(given.get("network.torso"))):
+        return preset
+    if "features" in given or "features" in env.metadata:
+        return "mlp" if has_own_network else "linear"
+    if is_image(space):
+        return "pixels"
+    fits_a_table = isinstance(space, Discrete) or count_states(space) <= _MOST_STATES_BY_DEFAULT
+    return "tabular" if fits_a_table and not has_own_network else "mlp"

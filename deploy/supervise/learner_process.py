@@ -1,0 +1,50 @@
+"""The learner's process. Its argument is the run's private folder."""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from qfleet.deploy.imports import importing_for_good
+from qfleet.deploy.live_runs import LiveRun
+from qfleet.deploy.loops import run_until_done
+from qfleet.deploy.processes import AGAIN, run_as_child
+
+STOPPED = 128 + signal.SIGTERM
+
+
+def main(private_folder: str) -> int:
+    with importing_for_good():
+        import torch
+
+        from qfleet.learner.device.steps import CaptureFailed
+        from qfleet.learner.recovery import RecoveringLearner
+
+    run = LiveRun(Path(private_folder))
+    launch = run.job.launch
+    launch.code.install()
+    torch.set_num_threads(launch.learner_threads)
+    loop = RecoveringLearner(
+        launch.settings,
+        launch.spaces,
+        launch.folder,
+        run.job.address,
+        launch.device,
+        run.may_capture,
+    )
+    # While it loads, which can take long, it has nothing to save.
+    signal.signal(signal.SIGTERM, lambda *_: loop.stop() if loop.learner else sys.exit(STOPPED))
+    # TensorBoard's writer raises its thread's error again on ours.
+    threading.excepthook = lambda _: None
+    try:
+        run_until_done(loop)
+    except CaptureFailed as error:
+        run.forbid_capture()
+        print(f"The update was not captured, so it runs more slowly: {error.cause}", flush=True)
+        os._exit(AGAIN)
+    return 0 if loop.is_finished else STOPPED
+
+
+if __name__ == "__main__":
+    run_as_child(main)

@@ -1,0 +1,133 @@
+"""A run's own Redis and TensorBoard."""
+
+import json
+import logging
+import os
+import re
+import secrets
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from qfleet.core.errors import QfleetError
+from qfleet.deploy.job import Endpoint
+from qfleet.deploy.locks import private_folder as new_private_folder
+from qfleet.deploy.plan.connections import DEFAULT_PORT, is_free
+from qfleet.deploy.processes import Child, python_module
+from qfleet.replay.channels.connection import Address
+
+from .board_process import SECRET_VARIABLE
+
+_SECONDS_TO_START = 30
+_SOCKET = "redis.sock"
+# Below the range from which connections get their ports, so it is still free after a restart.
+_REDIS_PORTS = range(DEFAULT_PORT + 100, DEFAULT_PORT + 1100)
+
+logger = logging.getLogger(__name__)
+
+
+def find_redis_server() -> str:
+    for name in ("redis-server", "valkey-server"):
+        if path := shutil.which(name):
+            return path
+    line = "brew install redis" if sys.platform == "darwin" else "sudo apt install redis-server"
+    raise QfleetError(
+        f"no redis-server or valkey-server was found; get one with `{line}` or, without root, "
+        "`conda install -c conda-forge redis-server`"
+    )
+
+
+def own_redis_address(private_folder: Path, ip: str | None = None) -> Address:
+    """A socket that other users cannot reach or, for other machines, a port with a password."""
+    if ip is None:
+        return Address(f"unix://{quote(str(private_folder / _SOCKET))}")
+    port = next(port for port in _REDIS_PORTS if is_free(Endpoint(ip, port)))
+    return Address(f"redis://{ip}:{port}", secrets.token_hex(32))
+
+
+def start_redis(private_folder: Path, address: Address) -> Child:
+    url = urlsplit(address.url)
+    options = {
+        "bind": url.hostname or "127.0.0.1",
+        "port": str(url.port or 0),
+        "requirepass": address.password or "",
+        "unixsocket": str(private_folder / _SOCKET),
+        "unixsocketperm": "600",
+        "dir": str(private_folder),
+        # The log in the run folder is the one history; a snapshot would roll back apart from it.
+        "save": "",
+        "appendonly": "no",
+        "maxmemory-policy": "noeviction",
+    }
+    lines = [f"{name} {json.dumps(value, ensure_ascii=False)}" for name, value in options.items()]
+    config = private_folder / "redis.conf"
+    config.write_text("\n".join(lines))
+    return Child([find_redis_server(), str(config)], private_folder)
+
+
+def wait_for_redis(server: Child, address: Address) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_START
+    while not address.is_up():
+        if not server.is_alive or time.monotonic() > deadline:
+            raise QfleetError(f"Redis did not start:\n{server.new_output()}")
+        time.sleep(0.02)
+
+
+@contextmanager
+def temporary_redis(ip: str | None = None) -> Iterator[Address]:
+    with new_private_folder() as folder:
+        address = own_redis_address(folder, ip)
+        with closing(start_redis(folder, address)) as server:
+            wait_for_redis(server, address)
+            yield address
+
+
+class TensorBoard:
+    """Listens on the first free port from 6006. The run goes on without one that cannot start.
+
+    It answers only under a secret path, so that other users of the machine cannot read it.
+    """
+
+    def __init__(self, private_folder: Path, logdir: Path, on_link: Callable[[str], None]) -> None:
+        options = "--host=127.0.0.1", "--load_fast=false", "--window_title=qfleet"
+        self._command = python_module(
+            f"{__package__}.board_process", f"--logdir={logdir}", *options
+        )
+        self._secret, self._on_link = secrets.token_hex(16), on_link
+        self._private_folder = private_folder
+        self._has_failed = False
+        self._output = self._url = ""
+        self._start()
+
+    def keep_alive(self) -> None:
+        if self._has_failed:
+            return
+        code = self._child.process.poll()
+        output = self._child.new_output()
+        if not self._url:
+            self._output += output
+            if found := re.search(r"http://127\.0\.0\.1:\d+/", self._output):
+                self._url = f"{found[0]}{self._secret}/"
+                self._on_link(self._url)
+                logger.info("TensorBoard: %s", self._url)
+        if code is None:
+            return
+        self.close()
+        if self._url or code < 0:
+            self._start()
+        else:
+            self._has_failed = True
+            logger.warning("TensorBoard did not start:\n%s", self._output)
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _start(self) -> None:
+        self._child = Child(
+            self._command, self._private_folder, os.environ | {SECRET_VARIABLE: self._secret}
+        )
+        self._output = self._url = ""

@@ -1,0 +1,120 @@
+"""Many copies of a Gymnasium environment, stepped together. One that fails is made anew."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from qfleet.core.spaces import Array
+
+from .adapter import Adapter
+from .guard import Guard
+from .vector import Envs, Outcome
+
+# An episode that gets this far shows that the simulator works, even if it never ends.
+_STEPS_OF_PROGRESS = 10
+
+
+@dataclass
+class _Copy:
+    seeds: np.random.Generator
+    """For each time that it is made anew."""
+    seed: int
+    adapter: Adapter | None = None
+    episode_steps: int = 0
+    has_worked: bool = False
+
+
+class GymnasiumEnvs(Envs):
+    """After `start_seconds` the ready copies play, and starting the rest gets half of the time."""
+
+    def __init__(
+        self,
+        make: Callable[[], Adapter],
+        seeds: Array,
+        guard: Guard,
+        start_seconds: float = math.inf,
+    ) -> None:
+        self._make, self._guard = make, guard
+        self._copies = [_Copy(np.random.default_rng(seed), seed) for seed in seeds.tolist()]
+        self._may_start_at = time.monotonic() - start_seconds
+        try:
+            first = self._start(self._copies[0])
+            self.spaces = self.adapter.spaces
+            self.observations: Array = np.stack([first] * len(seeds))
+            self._start_missing()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def adapter(self) -> Adapter:
+        """That of the first copy that is running."""
+        return next(copy.adapter for copy in self._copies if copy.adapter)
+
+    def step(self, actions: Array) -> Outcome:
+        envs = len(self._copies)
+        rewards, (terminated, truncated, lost) = np.zeros(envs), np.zeros((3, envs), bool)
+        observations = self.observations.copy()
+        for i, (copy, action) in enumerate(zip(self._copies, actions.tolist(), strict=True)):
+            if copy.adapter and (step := self._guard.call("step", copy.adapter.step, action)):
+                observations[i], rewards[i], terminated[i], truncated[i], _ = step
+                copy.episode_steps += 1
+                if terminated[i] or truncated[i] or copy.episode_steps == _STEPS_OF_PROGRESS:
+                    copy.has_worked = True
+                    self._guard.note_progress()
+            else:
+                lost[i] = True
+                self._discard(copy)
+        frames = observations.reshape(envs, -1, *self.spaces.frame_shape)[:, -1].copy()
+        self.observations = observations
+        for i in np.flatnonzero(terminated | truncated).tolist():
+            if (observation := self._reset(self._copies[i])) is not None:
+                observations[i] = observation
+        self._start_missing()
+        return Outcome(frames, rewards, terminated, truncated & ~terminated, lost=lost)
+
+    def restart(self, i: int, seed: int) -> None:
+        """Begins the episode that a new copy with this seed would."""
+        copy = self._copies[i]
+        copy.seeds, copy.seed = np.random.default_rng(seed), seed
+        observation = self._reset(copy, seed)
+        self.observations[i] = self._start(copy) if observation is None else observation
+
+    def close(self) -> None:
+        for copy in self._copies:
+            self._discard(copy)
+
+    def _start_missing(self) -> None:
+        for i, copy in enumerate(self._copies):
+            if copy.adapter is None and (
+                time.monotonic() >= self._may_start_at or not any(it.adapter for it in self._copies)
+            ):
+                self.observations[i] = self._start(copy)
+
+    def _start(self, copy: _Copy) -> Array:
+        started, observation = time.monotonic(), None
+        while observation is None:
+            copy.adapter = self._guard.call("make", self._make)
+            observation = self._reset(copy, copy.seed, is_first=True)
+            copy.seed = int(copy.seeds.integers(2**31))
+        self._may_start_at += 2 * (time.monotonic() - started)
+        return observation
+
+    def _reset(self, copy: _Copy, seed: int | None = None, is_first: bool = False) -> Array | None:
+        copy.episode_steps, adapter = 0, copy.adapter
+        if adapter and (
+            start := self._guard.call("make" if is_first else "reset", adapter.reset, seed)
+        ):
+            return start[0]
+        self._discard(copy)
+        return None
+
+    def _discard(self, copy: _Copy) -> None:
+        if copy.has_worked:  # A server that restarts fails every copy once.
+            self._guard.note_progress()
+        if copy.adapter:
+            copy.adapter.close()
+        copy.adapter, copy.has_worked = None, False

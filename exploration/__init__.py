@@ -1,0 +1,1 @@
+"""Intrinsic rewards, how actors explore, and how their steps are learned from."""

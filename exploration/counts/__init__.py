@@ -1,0 +1,1 @@
+"""Density models, and pseudo-counts from them."""

@@ -1,0 +1,1 @@
+"""Batches, frames and the update's step on the learner's device."""

@@ -1,0 +1,72 @@
+"""From a draw to tensors on the device, with the frames from the ring or else from Redis."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from qfleet.agent.networks import NOVELTY
+from qfleet.core.spaces import Array
+from qfleet.replay.transitions import Draw
+
+from .frame_cache import FrameCache
+from .transfers import upload
+
+_OTHER_STEPS_RELEVANCE = 0.05
+
+
+class Batch(NamedTuple):
+    observations: Tensor
+    next_observations: Tensor
+    shifts: Tensor
+    actions: Tensor
+    returns: Tensor
+    discounts: Tensor
+    bounds: Tensor
+    head_weights: Tensor
+    """From 0 to 1: how much each step has to teach each head."""
+    importance_weights: Tensor
+
+
+class BatchLoader:
+    def __init__(self, cache: FrameCache, fetch_observations: Callable[[Array], Array]) -> None:
+        self._cache = cache
+        self._fetch_observations = fetch_observations
+
+    def load(self, draw: Draw, shifts: Array) -> Batch:
+        transitions, device = draw.transitions, self._cache.device
+        observations, next_observations = self._observations(transitions)
+        return Batch(
+            observations=observations,
+            next_observations=next_observations,
+            shifts=upload(shifts, device),
+            actions=upload(transitions["action"].astype(np.int64), device),
+            returns=upload(transitions["returns"].copy(), device),
+            discounts=upload(transitions["discounts"].copy(), device),
+            bounds=upload(transitions["bounds"].copy(), device),
+            head_weights=upload(_relevance(draw), device),
+            importance_weights=upload(draw.importance_weights, device),
+        )
+
+    def _observations(self, transitions: Array) -> Tensor:
+        """The observations, and then the next observations."""
+        first, device = transitions["frame_number"], self._cache.device
+        missing = np.flatnonzero(~self._cache.holds(first))
+        if len(missing) == len(transitions):
+            return upload(self._fetch_observations(transitions), device)
+        next_first = first + (transitions["next_frame"] - transitions["frame"])
+        stacks = self._cache.stacks(np.stack([first, next_first]))
+        if len(missing):
+            fetched = self._fetch_observations(transitions[missing])
+            stacks.index_copy_(1, upload(missing, device), upload(fetched, device))
+        return stacks
+
+
+def _relevance(draw: Draw) -> Array:
+    """Score learns from every step. Novelty learns most from the new ones of a search."""
+    head_weights = np.ones_like(draw.transitions["returns"])
+    freshness = 1 / (1 + 8 * draw.ages) ** 2
+    novelty = np.where(draw.transitions["is_search"], freshness, _OTHER_STEPS_RELEVANCE)
+    head_weights[:, NOVELTY:] = novelty[:, None]
+    return head_weights

@@ -1,0 +1,1 @@
+"""From arriving segments to the replay window. Nothing here knows the network."""

@@ -1,0 +1,172 @@
+"""What TensorBoard shows. Every curve runs over agent steps."""
+
+import heapq
+import io
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
+from torch.utils.tensorboard import SummaryWriter
+
+from qfleet.core.config import to_toml
+from qfleet.core.schedules import epsilons, learning_rate
+from qfleet.core.settings import Settings
+from qfleet.core.status import Status
+from qfleet.exploration.counts.cts import exploration_bonus
+from qfleet.exploration.pictures import NovelFrame, Places, heat_map, novel_frames_picture
+from qfleet.learner.evaluations import chart_evaluation
+from qfleet.learner.ingest.intake import Arrival
+from qfleet.learner.trainer import UpdateResult
+from qfleet.replay.channels.control import Clip, EvaluationResult
+
+LAYOUT = {
+    "1 Scores": {
+        "Training games": "charts/episodic_return",
+        "Evaluation": "eval/score",
+        "Game length": "charts/episodic_length",
+    },
+    "2 Learning": {
+        "Loss": "losses/td_loss",
+        "Q-values": "losses/q_values",
+        "Epsilon": "charts/epsilon",
+    },
+    "3 Exploration": {
+        "Bonus": "bonus/mean",
+        "Pseudo-count": "bonus/median_pseudo_count",
+        "Explorers' games": "explorers/episodic_return",
+        "Novelty Q-values": "losses/novelty_q_values",
+        "Rooms reached": "exploration/rooms",
+        "Places visited": "exploration/places",
+    },
+    "4 Fleet": {
+        "Steps a second": "charts/SPS",
+        "Samples a second": "charts/samples_per_second",
+        "Actors": "fleet/actors",
+        "Policy lag in steps": "fleet/policy_lag_steps",
+        "Actors' share of time busy": "fleet/actors_busy_share",
+        "Learner's share of time busy": "fleet/learner_busy_share",
+    },
+    "5 Replay": {"Steps": "replay/steps", "Megabytes": "replay/megabytes"},
+}
+
+# Points are at least this share of the run so far apart, so the files grow with its logarithm.
+REPORT_SPACING = 1e-4
+EPISODE_SPACING = 1e-5
+PICTURE_SPACING = 0.05
+LEAST_STEPS_BETWEEN_PICTURES = 10_000
+NOVEL_FRAMES_SHOWN = 6
+# Shorter games share a point, since writing one costs more than playing them.
+LEAST_STEPS_OF_A_POINT = 100
+
+
+class Charts:
+    def __init__(self, folder: Path, settings: Settings, steps: int, places: Places) -> None:
+        self._settings, self._places = settings, places
+        # Points past the resumed step would make curves run backwards. A fresh run purges too,
+        # because TensorBoard ignores the first purge that it meets.
+        while any(folder.glob(f"*.{int(time.time())}.*")):  # Files are read in their names' order.
+            time.sleep(0.05)
+        self._writer = SummaryWriter(
+            str(folder), purge_step=steps + 1 if steps else 0, flush_secs=5
+        )
+        self._since_report: dict[str, list[float]] = defaultdict(list)
+        self._reported_steps = self._pictured_steps = steps
+        self._novel_frames: list[NovelFrame] = []
+        self._unplotted_games: dict[str, list[tuple[float, int]]] = defaultdict(list)
+        self._plotted_steps: dict[str, int] = defaultdict(int)
+        if not steps:
+            self._writer.add_custom_scalars(
+                {
+                    group: {title: ["Multiline", [f"{tag}$"]] for title, tag in charts.items()}
+                    for group, charts in LAYOUT.items()
+                }
+            )
+        self._writer.add_text("settings", f"```toml\n{to_toml(settings)}```", steps)
+
+    def note_arrival(self, arrival: Arrival) -> None:
+        segment, pseudo_counts, steps = arrival.segment, arrival.pseudo_counts, arrival.record.steps
+        if arrival.most_novel:
+            candidates = [*self._novel_frames, arrival.most_novel]
+            self._novel_frames = heapq.nsmallest(
+                NOVEL_FRAMES_SHOWN, candidates, lambda it: it.pseudo_count
+            )
+        if self._settings.bonus.beta and segment.new_steps:
+            bonuses = exploration_bonus(pseudo_counts, self._settings.bonus.beta)
+            self._since_report["bonus/mean"].append(float(bonuses.mean()))
+            self._since_report["bonus/median_pseudo_count"].extend(pseudo_counts.tolist())
+        if segment.ends_episode:
+            group = "explorers" if segment.novelty_weight else "charts"
+            (games := self._unplotted_games[group]).append(
+                (segment.episode_score, segment.episode_steps)
+            )
+            is_apart = steps - self._plotted_steps[group] >= int(steps * EPISODE_SPACING)
+            if is_apart and sum(length for _, length in games) >= LEAST_STEPS_OF_A_POINT:
+                score, length = np.mean(self._unplotted_games.pop(group), axis=0)
+                self._writer.add_scalar(f"{group}/episodic_return", score, steps)
+                self._writer.add_scalar(f"{group}/episodic_length", length, steps)
+                self._plotted_steps[group] = steps
+
+    def note_update(self, result: UpdateResult) -> None:
+        self._since_report["losses/td_loss"].append(float(result.loss))
+        self._since_report["losses/gradient_norm"].append(float(result.gradient_norm))
+        for tag, q in zip(["q_values", "novelty_q_values"], result.mean_q, strict=False):
+            self._since_report[f"losses/{tag}"].append(float(q))
+
+    def note_evaluation(self, evaluation: EvaluationResult) -> None:
+        chart_evaluation(self._writer, evaluation)
+
+    def note_clip(self, clip: Clip) -> None:
+        width, height = Image.open(io.BytesIO(clip.gif), formats=["GIF"]).size
+        image = Summary.Image(width=width, height=height, encoded_image_string=clip.gif)
+        summary = Summary(value=[Summary.Value(tag="eval/clip", image=image)])
+        # `add_video` would want the pictures, and MoviePy to make this same GIF of them.
+        assert self._writer.file_writer
+        self._writer.file_writer.add_summary(summary, clip.steps)
+
+    def report(self, status: Status, is_last: bool) -> None:
+        if status.steps - self._reported_steps <= (0 if is_last else status.steps * REPORT_SPACING):
+            return
+        self._reported_steps = status.steps
+        settings = self._settings
+        scalars = {
+            "charts/SPS": status.steps_per_second,
+            "charts/samples_per_second": status.samples_per_second,
+            "charts/epsilon": epsilons(settings, status.steps, settings.games).mean(),
+            "charts/learning_rate": learning_rate(settings.learner, status.steps),
+            "replay/steps": status.replay_steps,
+            "replay/megabytes": status.replay_bytes / 1e6,
+            "fleet/actors": status.actors_running,
+            "fleet/policy_lag_steps": status.policy_lag_steps,
+            "fleet/actors_busy_share": status.actors_busy_share,
+            "fleet/learner_busy_share": status.learner_busy_share,
+        }
+        if status.places:
+            scalars |= {"exploration/rooms": status.rooms, "exploration/places": status.places}
+        if is_last:  # The actors may have left.
+            scalars = {tag: value for tag, value in scalars.items() if "fleet/" not in tag}
+        for tag, values in self._since_report.items():
+            scalars[tag] = np.median(values) if "median" in tag else fmean(values)
+        self._since_report.clear()
+        for tag, value in scalars.items():
+            self._writer.add_scalar(tag, value, status.steps)
+        spacing_steps = max(LEAST_STEPS_BETWEEN_PICTURES, status.steps * PICTURE_SPACING)
+        if is_last or status.steps - self._pictured_steps >= spacing_steps:
+            self._draw_pictures(status.steps)
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _draw_pictures(self, steps: int) -> None:
+        pictures = {}
+        if self._novel_frames:
+            pictures["exploration/most_novel_frames"] = novel_frames_picture(self._novel_frames)
+        if self._places:
+            pictures["exploration/heat_map"] = heat_map(**self._places.get_state())
+        for tag, pixels in pictures.items():
+            self._writer.add_image(tag, pixels, steps, dataformats="HWC")
+        self._pictured_steps, self._novel_frames = steps, []
