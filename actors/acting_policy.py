@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from qfleet.agent.cpu import can_compile
 from qfleet.agent.cpu.lean_policy import LeanPolicy
 from qfleet.agent.policy import Policy
 from qfleet.core.settings import Settings
@@ -21,10 +22,9 @@ class ActingPolicy(Protocol):
 def make_acting_policy(
     settings: Settings, spaces: Spaces, rng: np.random.Generator
 ) -> ActingPolicy:
-    network = settings.network
-    if network.is_convolutional and network.atoms == 1 and not network.noisy:
-        return LeanPolicy(settings, spaces)
-    return ExploringPolicy(settings, spaces, rng)
+    policy = ExploringPolicy(settings, spaces, rng)
+    is_plain = settings.network.atoms == 1 and not settings.network.noisy
+    return LeanPolicy(policy.network) if is_plain and can_compile(policy.network.torso) else policy
 
 
 class ExploringPolicy(Policy):

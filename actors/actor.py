@@ -4,7 +4,7 @@ import itertools
 import math
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -56,7 +56,7 @@ class Actor:
         noise_rng = np.random.default_rng([settings.seed, *name.encode()])
         self._policy = make_acting_policy(settings, spaces, noise_rng)
         self._weights_steps: int | None = None
-        self._is_searching, self._reward_unit = True, 1.0
+        self._signal: Mapping[str, float] = {}
         self._refresh_at_steps_played = 0
         incarnation = secrets.randbits(64)
         self._ids = (SegmentId(incarnation, sequence) for sequence in itertools.count())
@@ -109,7 +109,7 @@ class Actor:
             assignment,
             steps,
             self._ids,
-            self._is_searching,
+            self._signal,
             self._heartbeats.guard,
             self._hold_seconds,
         )
@@ -126,8 +126,7 @@ class Actor:
             self._rollout = None
 
     def _play(self, rollout: Rollout, steps: int) -> None:
-        policy = None
-        rollout.is_searching, rollout.reward_unit = self._is_searching, self._reward_unit
+        policy, rollout.signal = None, self._signal
         if self._weights_steps is not None:
             policy, self._heartbeats.policy_lag_steps = (
                 self._policy,
@@ -152,8 +151,7 @@ class Actor:
         if self._heartbeats.steps_played >= self._refresh_at_steps_played:
             if weights := self._weights.pull():
                 self._policy.load_weights(weights.safetensors)
-                self._weights_steps, self._is_searching = weights.steps, weights.is_searching
-                self._reward_unit = weights.reward_unit
+                self._weights_steps, self._signal = weights.steps, weights.signal
             self._refresh_at_steps_played = (
                 self._heartbeats.steps_played + self._settings.refresh_steps
             )

@@ -15,7 +15,7 @@ from qfleet.envs.pictures import layout_of, observations_of, picture_of, to_png
 from qfleet.envs.registry import make_envs, seed_number
 from qfleet.envs.trial import Trial
 from qfleet.envs.vector import Envs
-from qfleet.exploration.explorers import epsilon_greedy
+from qfleet.exploration.behaviour import epsilon_greedy
 
 _ENVS_AT_ONCE = 16
 # A copy that takes longer to start costs more than playing beside it saves.

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from qfleet.agent.policy import Policy
 from qfleet.core.spaces import Array
 from qfleet.envs.screens import ShownEnv
-from qfleet.exploration.explorers import epsilon_greedy
+from qfleet.exploration.behaviour import epsilon_greedy
 
 _HEIGHT, _PANEL_WIDTH, _MARGIN, _LINE = 420, 240, 12, 15
 _WIDEST_SCREEN = 640

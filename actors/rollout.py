@@ -1,7 +1,7 @@
 """One actor's games, played into segments."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -9,14 +9,7 @@ from qfleet.core.schedules import epsilons
 from qfleet.core.settings import Settings
 from qfleet.envs.guard import Guard
 from qfleet.envs.registry import make_envs
-from qfleet.exploration.explorers import (
-    EzGreedy,
-    ReturnThenExplore,
-    blend_heads,
-    epsilon_greedy,
-    novelty_weight,
-    share_of_envs,
-)
+from qfleet.exploration.explorers import make_behaviour
 from qfleet.replay.builder import SegmentBuilder, Source
 from qfleet.replay.channels.control import Assignment
 from qfleet.replay.segment import Ending, Segment, SegmentId
@@ -26,6 +19,11 @@ from .acting_policy import ActingPolicy
 _ENV_SEEDS, _ACTION_SEEDS = 0, 1
 
 
+def share_of_envs(slot: int, fleet_size: int, fleet_envs: int) -> range:
+    """The numbers in the fleet of one actor's environments."""
+    return range(slot * fleet_envs // fleet_size, (slot + 1) * fleet_envs // fleet_size)
+
+
 class Rollout:
     def __init__(
         self,
@@ -33,12 +31,12 @@ class Rollout:
         assignment: Assignment,
         steps: int,
         ids: Iterator[SegmentId],
-        is_searching: bool = True,
+        signal: Mapping[str, float] = {},
         guard: Guard | None = None,
         start_seconds: float = math.inf,
     ) -> None:
         self._settings = settings
-        self.assignment, self.is_searching, self.reward_unit = assignment, is_searching, 1.0
+        self.assignment, self.signal = assignment, signal
         slot, fleet_size = assignment
         self._fleet_envs = max(settings.games, fleet_size)
         self.numbers = share_of_envs(slot, fleet_size, self._fleet_envs)
@@ -51,8 +49,7 @@ class Rollout:
         self.last_steps = 0
         """How many of the games made the last step."""
         self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])
-        self._dashes = EzGreedy(len(self.numbers), self._envs.spaces.num_actions, self._rng)
-        self._trails = ReturnThenExplore(len(self.numbers), self._rng)
+        self._behaviour = make_behaviour(settings.bonus, self.numbers, self._fleet_envs, self._rng)
         self._builders = [
             SegmentBuilder(
                 Source(self._envs.spaces, ids, slot, number),
@@ -71,19 +68,12 @@ class Rollout:
         if policy is None:
             actions = self._rng.integers(envs.spaces.num_actions, size=len(self.numbers))
         else:
-            weights = np.array([builder.novelty_weight for builder in self._builders])
-            weights *= self._trails.are_cold
-            # Score would only lead a searcher back to the trail that it has just left.
-            ignores_score = self._trails.are_fulfilled & (weights > 0) & self.is_searching
-            head_values = policy.head_values(envs.observations)
-            values = blend_heads(head_values, weights * self.reward_unit, ignores_score)
             epsilon = epsilons(self._settings, steps, self._fleet_envs)[self.numbers]
-            actions = epsilon_greedy(values, epsilon, self._rng)
-            if self._settings.bonus.has_own_head:
-                actions = self._dashes.override(actions, weights)
+            head_values = policy.head_values(envs.observations)
+            actions = self._behaviour.actions(head_values, epsilon, self.signal)
 
         frames, rewards, terminated, truncated, places, _ = outcome = envs.step(actions)
-        self._trails.note(rewards)
+        self._behaviour.note(rewards)
         segments, self.last_steps = [], 0
         endings = map(Ending.of, terminated.tolist(), truncated.tolist())
         outcomes = zip(actions.tolist(), rewards.tolist(), frames, endings, strict=True)
@@ -111,11 +101,5 @@ class Rollout:
         self._envs.close()
 
     def _begin_episode(self, i: int) -> None:
-        builder = self._builders[i]
-        if self._settings.bonus.has_own_head:
-            builder.novelty_weight = novelty_weight(
-                self.numbers[i], self._fleet_envs, self.is_searching
-            )
-            self._dashes.stop(i)
-            self._trails.begin_episode(i)
-        builder.begin_episode(self._envs.observations[i])
+        self._builders[i].tag = self._behaviour.begin_episode(i, self.signal)
+        self._builders[i].begin_episode(self._envs.observations[i])

@@ -9,10 +9,11 @@ from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
 
 from qfleet.core.errors import Damaged, QfleetError
-from qfleet.core.run_folder import FORMAT_VERSION, check_format, write_atomically
+from qfleet.core.run_folder import check_format, write_atomically
 from qfleet.core.settings import AtariProtocol
 from qfleet.core.spaces import Array, Kind, Spaces
 
+FORMAT_VERSION = 1
 _SUFFIXES = ".safetensors", ".json"
 
 
@@ -70,7 +71,11 @@ class Export:
     def read(self) -> tuple[Description, dict[str, Array]]:
         text = self.description.read_text("utf-8-sig", errors="replace")
         try:
-            check_format(_Versioned.model_validate_json(text).format_version, self.description)
+            check_format(
+                _Versioned.model_validate_json(text).format_version,
+                self.description,
+                FORMAT_VERSION,
+            )
             return Description.model_validate_json(text), safetensors.numpy.load_file(self.weights)
         except ValidationError as error:
             first = error.errors()[0]

@@ -1,36 +1,16 @@
-"""The layers of each Q-network: a torso, and an output layer that reads it."""
-
-import math
-from typing import NamedTuple
+"""The two parts of each Q-network: a torso, and the output layer that reads it."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from qfleet.core.errors import QfleetError
+from qfleet.core.parts import TORSOS, load_part
 from qfleet.core.settings import NetworkSettings
-from qfleet.core.spaces import FRAME_SHAPE, STACK_FRAMES, Spaces
-from qfleet.core.user_code import blaming, load_function
+from qfleet.core.spaces import Spaces
+from qfleet.core.user_code import blaming
 
 from .noisy import NoisyLinear
-
-
-class Convolution(NamedTuple):
-    channels: int
-    kernel: int
-    stride: int
-
-
-class Torso(NamedTuple):
-    convolutions: list[Convolution]
-    hidden_units: int
-
-
-TORSOS = {
-    "small": Torso([Convolution(16, 4, 4), Convolution(32, 3, 2), Convolution(32, 4, 2)], 256),
-    "nature": Torso([Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1)], 512),
-    "mlp": Torso([], 128),
-}
 
 
 def make_layers(
@@ -39,35 +19,40 @@ def make_layers(
     """The output is flat: for each head, for each action, for each atom."""
     outputs = heads * (spaces.num_actions + settings.dueling) * settings.atoms
     if settings.module:
-        return _PlainInputs(spaces), _users_network(settings.module, spaces, outputs)
+        shape = spaces.observation_shape or (spaces.size,)
+        network, width = _tried(settings.module, torch.zeros(2, *shape), shape, outputs)
+        if width != (outputs,):
+            raise QfleetError(
+                f"{settings.module} was asked for {outputs} outputs, and gave a batch of 2 the "
+                f"shape {(2, *width)}"
+            )
+        return _PlainInputs(spaces), network
+    dtype = torch.int64 if spaces.kind == "discrete" else torch.float32
+    inputs = torch.zeros(2, *spaces.observation_shape, dtype=dtype)
+    torso, width = _tried(settings.torso, inputs, settings, spaces)
     if settings.is_linear:
-        return nn.Identity(), _linear(spaces, heads, outputs)
-    torso, dense = TORSOS[settings.torso], NoisyLinear if settings.noisy else nn.Linear
-    layers, width = _convolutions(torso) if torso.convolutions else _first_layer(torso, spaces)
-    norm = nn.LayerNorm(torso.hidden_units) if settings.normalize else nn.Identity()
-    layers += [dense(width, torso.hidden_units), norm, nn.ReLU(inplace=True)]
-    output = dense(torso.hidden_units, outputs)
-    if not settings.noisy:  # Smaller weights would be drowned by their noise.
-        with torch.no_grad():
-            output.weight *= 0.1
-            output.bias.zero_()
-    return nn.Sequential(*layers), output
+        return torso, _linear(spaces, heads, outputs)
+    if len(width) != 1:
+        raise QfleetError(f"{settings.torso} should give (batch, features), not {(2, *width)}")
+    if settings.noisy:  # Smaller weights would be drowned by their noise.
+        return torso, NoisyLinear(width[0], outputs)
+    output = nn.Linear(width[0], outputs)
+    with torch.no_grad():
+        output.weight *= 0.1
+        output.bias.zero_()
+    return torso, output
 
 
-def _convolutions(torso: Torso) -> tuple[list[nn.Module], int]:
-    layers: list[nn.Module] = []
-    channels, side = STACK_FRAMES, FRAME_SHAPE[0]
-    for convolution in torso.convolutions:
-        layers += [nn.Conv2d(channels, *convolution), nn.ReLU(inplace=True)]
-        channels, side = convolution.channels, (side - convolution.kernel) // convolution.stride + 1
-    return [*layers, nn.Flatten()], channels * side**2
-
-
-def _first_layer(torso: Torso, spaces: Spaces) -> tuple[list[nn.Module], int]:
-    units = torso.hidden_units
-    if spaces.kind == "discrete":
-        return [nn.Embedding(spaces.size, units), nn.ReLU()], units
-    return [nn.Flatten(), nn.Linear(math.prod(spaces.frame_shape), units), nn.ReLU()], units
+def _tried(name: str, inputs: Tensor, *arguments: object) -> tuple[nn.Module, tuple[int, ...]]:
+    """The module that `name` makes, and the shape of what it gives for one input."""
+    with blaming(name), torch.no_grad():
+        module = load_part(name, TORSOS)(*arguments)
+        if not isinstance(module, nn.Module):
+            raise QfleetError(f"{name} should return a torch.nn.Module, not {module!r}")
+        shape = tuple(module.eval()(inputs).shape[1:])
+    if not all(tensor.isfinite().all() for tensor in module.state_dict().values()):
+        raise QfleetError(f"{name} has state that is not finite; give a mask persistent=False")
+    return module.train(), shape
 
 
 def _linear(spaces: Spaces, heads: int, outputs: int) -> nn.Module:
@@ -110,19 +95,3 @@ class _PlainInputs(nn.Module):
             .float()
             .contiguous()
         )
-
-
-def _users_network(name: str, spaces: Spaces, outputs: int) -> nn.Module:
-    make, input_shape = load_function(name), spaces.observation_shape or (spaces.size,)
-    with blaming(name), torch.no_grad():
-        network: nn.Module = make(input_shape, outputs)
-        if not isinstance(network, nn.Module):
-            raise QfleetError(f"{name} should return a torch.nn.Module, not {network!r}")
-        shape = tuple(network.eval()(torch.zeros(2, *input_shape)).shape)
-    if shape != (2, outputs):
-        raise QfleetError(
-            f"{name} was asked for {outputs} outputs, and gave a batch of 2 the shape {shape}"
-        )
-    if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
-        raise QfleetError(f"{name} has state that is not finite; give a mask persistent=False")
-    return network.train()

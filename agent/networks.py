@@ -8,16 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from qfleet.core.errors import QfleetError
-from qfleet.core.settings import Settings
+from qfleet.core.settings import NOVELTY, SCORE, Settings
 from qfleet.core.spaces import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array, Spaces
 
+from .cpu import plain_convolutions
 from .layers import make_layers
 from .noisy import NoisyLinear
 
 if TYPE_CHECKING:
     from .cpu.windows import Windows
-
-SCORE, NOVELTY = 0, 1
 
 Inputs: TypeAlias = "Tensor | Windows"
 
@@ -34,14 +33,15 @@ class QNetwork(nn.Module):
 
     def __init__(self, settings: Settings, spaces: Spaces, is_mixed: bool = False) -> None:
         super().__init__()
-        self._settings = network = settings.network
-        self._is_mixed = is_mixed and network.is_convolutional
-        self._k = settings.bonus.k
-        self.finds_windows = network.is_convolutional
-        """Whether a CPU computes each distinct window once, or leaves all to PyTorch."""
+        self.settings, network = settings, settings.network
+        is_convolutional = has_image_torso(settings, spaces)
+        self._is_mixed = is_mixed and is_convolutional
         self.spaces, self.heads = spaces, settings.heads
         self.input_scale = 1 / 32 if network.normalize else 1 / 255
         self.torso, self.output = make_layers(network, spaces, self.heads)
+        convolutions = plain_convolutions(self.torso)
+        self.window_shapes = tuple((it.kernel_size[0], it.stride[0]) for it in convolutions)
+        """With these, a CPU computes each distinct window once. Without, PyTorch does all."""
         self._noisy_layers = [it for it in self.modules() if isinstance(it, NoisyLinear)]
         if spaces.kind == "image":
             self.register_buffer("mean_frame", torch.zeros(FRAME_BYTES))
@@ -54,7 +54,9 @@ class QNetwork(nn.Module):
         self.register_buffer("value_scale", torch.ones(self.heads, 1), network.scale_values)
         if network.is_table:
             self.register_buffer("visits", torch.zeros(spaces.size, spaces.num_actions).long())
-        if network.is_convolutional:
+        # A user's torso may take a view that only the usual memory order allows.
+        self._is_channels_last = is_convolutional and bool(convolutions or not network.is_users)
+        if self._is_channels_last:
             self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @property
@@ -66,36 +68,42 @@ class QNetwork(nn.Module):
         """Q-values, as (batch, head, action)."""
         return self.q_values(self.predict(inputs))
 
+    def features(self, inputs: Inputs) -> Tensor:
+        """The torso's output, as (batch, feature)."""
+        if not isinstance(inputs, Tensor):
+            return inputs.through(self.torso)
+        with torch.autocast(
+            inputs.device.type, torch.bfloat16, self._is_mixed, cache_enabled=False
+        ):
+            hidden: Tensor = self.torso(inputs if self._is_channels_last else inputs.contiguous())
+        # In full precision, since actions' values can differ by less than bfloat16's rounding.
+        return hidden.float() if self._is_mixed else hidden
+
     def predict(self, inputs: Inputs) -> Tensor:
         """As (batch, head, action, atom): an output in one atom, or log-probabilities over many."""
-        if isinstance(inputs, Tensor):
-            device = inputs.device.type
-            with torch.autocast(device, torch.bfloat16, self._is_mixed, cache_enabled=False):
-                hidden = self.torso(inputs)
-        else:
-            hidden = inputs.through(self.torso)
-        # In full precision, since actions' values can differ by less than bfloat16's rounding.
-        outputs: Tensor = self.output(hidden.float() if self._is_mixed else hidden)
-        outputs = torch.unflatten(outputs, 1, (self.heads, -1, atoms := self._settings.atoms))
-        if self._settings.dueling:
+        outputs: Tensor = self.output(self.features(inputs))
+        outputs = torch.unflatten(
+            outputs, 1, (self.heads, -1, atoms := self.settings.network.atoms)
+        )
+        if self.settings.network.dueling:
             value, advantages = outputs[:, :, :1], outputs[:, :, 1:]
             outputs = value + advantages - advantages.mean(dim=2, keepdim=True)
         return outputs if atoms == 1 else outputs.log_softmax(dim=3)
 
     def q_values(self, predictions: Tensor) -> Tensor:
         """In the units of the rewards."""
-        if self._settings.atoms == 1:
+        if self.settings.network.atoms == 1:
             q = predictions.squeeze(3)
         else:
             q = (predictions.exp() * self.atoms).sum(dim=3)
-        return self.value_shift + self.value_scale * q if self._settings.scale_values else q
+        return self.value_shift + self.value_scale * q if self.settings.network.scale_values else q
 
     def optimistic(self, q: Tensor, inputs: Inputs) -> Tensor:
         """The exploration function of the score, f(u, n) = u + k / n, with n counted from 1."""
-        if not self._k:
+        if not (k := self.settings.bonus.k):
             return q
         assert isinstance(inputs, Tensor)
-        score = q[:, SCORE] + self._k / (1 + self.visits[inputs])
+        score = q[:, SCORE] + k / (1 + self.visits[inputs])
         return torch.cat([score[:, None], q[:, NOVELTY:]], dim=1)
 
     def resample_noise(self, rng: np.random.Generator) -> None:
@@ -109,18 +117,18 @@ class QNetwork(nn.Module):
         if self.spaces.kind != "image":
             scaled = (observations - self.mean_frame) * self.frame_scale
             # A number that hardly moved in the warm-up may later move a million times as far.
-            return scaled.asinh() if self._settings.normalize else scaled
+            return scaled.asinh() if self.settings.network.normalize else scaled
         pixels = observations.reshape(len(observations), STACK_FRAMES, FRAME_BYTES)
         offsets = None if shifts is None else shifts[:, 0] * FRAME_SHAPE[1] + shifts[:, 1]
         arguments = pixels, self.mean_frame, self.input_scale, offsets
-        if self.finds_windows and pixels.is_cpu and not torch.compiler.is_compiling():
+        if self.window_shapes and pixels.is_cpu and not torch.compiler.is_compiling():
             from .cpu.windows import find_windows  # Here, so that a GPU's update needs no Numba.
 
-            return find_windows(self._settings.torso, *arguments)
+            return find_windows(self.window_shapes, *arguments)
         return scaled_pixels(*arguments)
 
     def fit_inputs(self, observations: Tensor) -> None:
-        if not self._settings.normalize or self.spaces.kind == "discrete":
+        if not self.settings.network.normalize or self.spaces.kind == "discrete":
             return
         if self.spaces.kind == "image":
             self.mean_frame[:] = observations[:, -1].float().mean(dim=0).flatten()
@@ -136,6 +144,10 @@ class QNetwork(nn.Module):
             self.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
         except RuntimeError:
             raise QfleetError("the saved weights do not fit the network of the settings") from None
+
+
+def has_image_torso(settings: Settings, spaces: Spaces) -> bool:
+    return spaces.kind == "image" and not settings.network.module
 
 
 def uses_bfloat16(settings: Settings, device: torch.device) -> bool:

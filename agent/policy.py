@@ -14,11 +14,11 @@ from qfleet.core.checkpoints import load_best, load_checkpoint
 from qfleet.core.config import to_settings
 from qfleet.core.errors import QfleetError
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.settings import Settings
+from qfleet.core.settings import SCORE, Settings
 from qfleet.core.spaces import Array, Spaces
 
 from .exports import Export
-from .networks import SCORE, QNetwork
+from .networks import QNetwork
 
 
 class Policy:

@@ -92,4 +92,6 @@ def whole_number(least: int, most: int) -> Any:
 def _metavar(field: Field[Any]) -> str:
     if get_origin(field.type) is Literal:
         return "|".join(get_args(field.type))
+    if parts := field.metadata.get("parts"):
+        return "|".join([*parts, "MODULE:NAME"])
     return "NAME" if field.type in (str, str | None) else "N"

@@ -1,4 +1,4 @@
-"""`qfleet status`, `scale` and `stop`"""
+"""`qfleet status`, `scale`, `stop` and `join`"""
 
 import argparse
 import time
@@ -12,7 +12,6 @@ from qfleet.deploy.credentials import cluster_secret
 from qfleet.deploy.live_runs import LiveRun, find_live_run
 from qfleet.deploy.locks import is_locked
 from qfleet.deploy.plan.connections import parse_endpoint
-from qfleet.deploy.plan.launch import ACTOR_BYTES
 from qfleet.deploy.ray.join import join as lend_this_machine
 
 from .display import console, status_table
@@ -76,7 +75,7 @@ def _find_live(path: Path | None) -> LiveRun:
 
 
 def join(options: argparse.Namespace) -> int:
-    room = max(1, min(machine.cores(), machine.available_bytes() // ACTOR_BYTES - 1))
+    room = max(1, min(machine.cores(), machine.available_bytes() // machine.ACTOR_BYTES - 1))
     return lend_this_machine(
         parse_endpoint(options.address), cluster_secret(), options.actors or room
     )

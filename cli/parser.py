@@ -173,7 +173,7 @@ def _add_report(commands: Commands) -> None:
 
 def _add_join(commands: Commands) -> None:
     parser = _command(
-        commands, "join", "join.join", "lend this machine to a run started with --listen"
+        commands, "join", "manage.join", "lend this machine to a run started with --listen"
     )
     parser.add_argument("address", metavar="ADDRESS", help="HOST:PORT, as `train` printed it")
     parser.add_argument(

@@ -51,7 +51,9 @@ def train(options: argparse.Namespace) -> int:
         console.print(f"Ctrl-C saves and stops. To resume: {resume}")
         if endpoint := launch.network.listen:
             source = "QFLEET_SECRET" if os.environ.get("QFLEET_SECRET") else secret_file()
-            console.print(f"To add a machine, copy {source} to it and run: {program} join {endpoint}")
+            console.print(
+                f"To add a machine, copy {source} to it and run: {program} join {endpoint}"
+            )
 
     supervisor, progress = Supervisor(launch, started_at), Progress()
     try:

@@ -16,9 +16,10 @@ import zstandard
 
 from .config import check_resumable, fixed_values
 from .errors import Damaged, QfleetError
-from .run_folder import FORMAT_VERSION, RunFolder, check_format, write_atomically
+from .run_folder import RunFolder, check_format, write_atomically
 from .spaces import Array, Spaces
 
+FORMAT_VERSION = 1
 KEPT = 2
 # The count model is mostly zeros, and in a busy game would outweigh all the rest.
 _PACKED_GROUP = "counts"
@@ -119,5 +120,5 @@ def _description(metadata: dict[str, str], path: Path) -> dict[str, Any]:
     if metadata.get("crc32") != str(zlib.crc32(text.encode())):
         raise Damaged(path, "its description has a wrong checksum")
     description: dict[str, Any] = json.loads(text)
-    check_format(description.get("format_version"), path)
+    check_format(description.get("format_version"), path, FORMAT_VERSION)
     return description

@@ -8,12 +8,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, get_args
 
-import charset_normalizer
 import tomli_w
 from pydantic import Field, TypeAdapter, ValidationError
 
 from .errors import QfleetError, did_you_mean
-from .settings import Settings, all_fields, changed
+from .settings import ExplorationRule, Settings, all_fields, changed
 
 Values: TypeAlias = dict[str, Any]
 
@@ -43,6 +42,8 @@ FIXED_FOR_A_RUN = (
     "bonus.head",
     "bonus.gamma",
     "bonus.model",
+    "bonus.reward",
+    "bonus.without",
 )
 _LARGEST_FILE_BYTES = 100_000
 _LEAST_BYTES_PER_STEP = 50
@@ -55,13 +56,10 @@ def read_toml(path: Path) -> Values:
         content = file.read(_LARGEST_FILE_BYTES + 1)
     if len(content) > _LARGEST_FILE_BYTES:
         raise QfleetError(f"{path} is over {_LARGEST_FILE_BYTES:,} bytes: not a settings file")
-    text = charset_normalizer.from_bytes(
-        content, threshold=1, cp_isolation=["utf_8", "utf_16", "latin_1"]
-    ).best()
-    if text is None:
-        raise QfleetError(f"{path} is not a text file")
     try:
-        table = tomllib.loads(str(text))
+        table = tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise QfleetError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise QfleetError(f"{path} is not valid TOML: {error}") from None
     values: Values = {}
@@ -123,7 +121,7 @@ def check_resumable(before: Values, wanted: Settings) -> None:
 
 
 def _check_method(settings: Settings) -> None:
-    network, policy = settings.network, settings.policy
+    network, policy, bonus = settings.network, settings.policy, settings.bonus
     if network.min_value >= network.max_value:
         raise QfleetError("network.min-value should be below network.max-value")
     if network.is_linear and (network.dueling or network.noisy):
@@ -131,11 +129,16 @@ def _check_method(settings: Settings) -> None:
             f"network.dueling and network.noisy need a hidden layer, which {network.torso} lacks"
         )
     if network.module and network.noisy:
-        raise QfleetError("network.noisy is for the built-in torsos, and not for network.module")
+        raise QfleetError("network.noisy is for a torso, and not for network.module")
     if settings.bonus.k and (not network.is_table or network.atoms > 1):
         raise QfleetError("bonus.k needs a table of plain values: choose the tabular preset")
-    if settings.bonus.model and not settings.bonus.beta:
-        raise QfleetError("bonus.model needs a bonus: set bonus.beta above 0, such as to 0.05")
+    for key, name in ("model", bonus.model), ("reward", bonus.reward):
+        if name and ":" in name and not bonus.beta:
+            raise QfleetError(f"bonus.{key} needs a bonus: set bonus.beta above 0, such as to 0.05")
+    if bonus.model and bonus.reward != "counts":
+        raise QfleetError(f"bonus.model is for counts, and not for the reward {bonus.reward}")
+    for rule in set(bonus.left_out) - set(rules := get_args(ExplorationRule)):
+        raise QfleetError(f"bonus.without: {rule!r} is none of the rules {', '.join(rules)}")
     if settings.learner.decay_visits and not network.is_table:
         raise QfleetError(
             "learner.decay-visits needs a table: set it to 0, or choose another preset"
@@ -166,7 +169,14 @@ def _parse(key: str, written: object) -> object:
         if isinstance(written, bool) and bool not in kinds:
             raise ValueError("should not be true or false")
         value = _parse_count(written) if int in kinds and written is not None else written
-        checked: Any = Annotated[field.type, Field(**field.metadata)]
+        limits = dict(field.metadata)
+        if (
+            (parts := limits.pop("parts", None))
+            and str(value) not in parts
+            and ":" not in str(value)
+        ):
+            raise ValueError(f"should be {', '.join(parts)} or module:name")
+        checked: Any = Annotated[field.type, Field(**limits)]
         return TypeAdapter(checked, config={"allow_inf_nan": False}).validate_python(value)
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Input ")

@@ -7,6 +7,7 @@ import psutil
 
 from .settings import Settings
 
+ACTOR_BYTES = 400 * 10**6
 _CGROUP = Path("/sys/fs/cgroup")
 
 

@@ -9,54 +9,28 @@ from .errors import QfleetError
 from .settings import Settings
 from .user_code import check_trusted, names_in
 
+# That of the settings and the status. Checkpoints, segments and exports each have their own.
 FORMAT_VERSION = 1
 _FORMAT_KEY = "format-version"
 _PARTIAL_SUFFIX = ".partial"
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunFolder:
     path: Path
 
-    @property
-    def config(self) -> Path:
-        return self.path / "config.toml"
-
-    @property
-    def episodes(self) -> Path:
-        return self.path / "episodes.csv"
-
-    @property
-    def rewound_episodes(self) -> Path:
-        return self.path / "episodes-rewound.csv"
-
-    @property
-    def settings_history(self) -> Path:
-        return self.path / "settings-history.json"
-
-    @property
-    def status(self) -> Path:
-        return self.path / "status.json"
-
-    @property
-    def tensorboard(self) -> Path:
-        return self.path / "tensorboard"
-
-    @property
-    def replay(self) -> Path:
-        return self.path / "replay"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
-
-    @property
-    def best_policy(self) -> Path:
-        return self.checkpoints / "best.safetensors"
-
-    @property
-    def due_policies(self) -> Path:
-        return self.checkpoints / "due"
+    def __post_init__(self) -> None:
+        path = self.path
+        self.config = path / "config.toml"
+        self.settings_history = path / "settings-history.json"
+        self.episodes = path / "episodes.csv"
+        self.rewound_episodes = path / "episodes-rewound.csv"
+        self.status = path / "status.json"
+        self.tensorboard = path / "tensorboard"
+        self.replay = path / "replay"
+        self.checkpoints = path / "checkpoints"
+        self.best_policy = self.checkpoints / "best.safetensors"
+        self.due_policies = self.checkpoints / "due"
 
     def checkpoints_newest_first(self) -> list[Path]:
         return sorted(self.checkpoints.glob("[0-9]" * 6 + ".safetensors"), reverse=True)
@@ -90,11 +64,11 @@ def with_config_file(flags: Values, path: Path) -> Values:
     return values | flags
 
 
-def check_format(version: object, source: object) -> None:
-    if version != FORMAT_VERSION:
+def check_format(version: object, source: object, known_version: int = FORMAT_VERSION) -> None:
+    if version != known_version:
         raise QfleetError(
             f"{source} has format version {version}, and this qfleet reads version "
-            f"{FORMAT_VERSION}; upgrade qfleet"
+            f"{known_version}; upgrade qfleet"
         )
 
 

@@ -22,6 +22,13 @@ def learning_rate(settings: LearnerSettings, steps: int) -> float:
     return settings.learning_rate * share
 
 
+def scheduled_scalars(settings: Settings, steps: int) -> dict[str, float]:
+    return {
+        "charts/epsilon": float(epsilons(settings, steps, settings.games).mean()),
+        "charts/learning_rate": learning_rate(settings.learner, steps),
+    }
+
+
 def importance_exponent(settings: ReplaySettings, steps: int) -> float:
     anneal_steps = settings.importance_anneal_steps
     return _linear(settings.importance_exponent, 1, steps / anneal_steps if anneal_steps else 0)

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, TypeAlias
 
+from .parts import LOSSES, REWARDS, TORSOS
+
 AtariProtocol: TypeAlias = Literal["sticky", "classic"]
 PresetName: TypeAlias = Literal[
     "quick",
@@ -23,6 +25,8 @@ PresetName: TypeAlias = Literal[
 ]
 
 MAX_ACTORS = 4096
+# The value heads. The second exists only where the bonus has one of its own.
+SCORE, NOVELTY = 0, 1
 
 
 def setting(default: Any, description: str, **limits: object) -> Any:
@@ -32,7 +36,8 @@ def setting(default: Any, description: str, **limits: object) -> Any:
 @dataclass(frozen=True)
 class EpsilonSettings:
     schedule: Literal["anneal", "ladder"] = setting(
-        "anneal", "One epsilon that falls over time, or a fixed 0.4^(1 + 7i/(N-1)) for game i of N."
+        "anneal",
+        "One epsilon that falls over time, or a fixed 0.4^(1 + 7i/(N-1)) for environment i of N.",
     )
     end: float = setting(0.01, "Where the annealed epsilon ends; it starts at 1.", ge=0, le=1)
     anneal_steps: int = setting(30_000, "Steps after the warm-up over which it falls.", ge=1)
@@ -40,14 +45,13 @@ class EpsilonSettings:
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    torso: Literal["small", "nature", "mlp", "linear", "table"] = setting(
+    torso: str = setting(
         "small",
         "For images: small is fast on a CPU, and nature is that of Mnih et al. 2015. "
-        "Otherwise: two hidden layers, none, or a table.",
+        "Otherwise: mlp, linear or table. Or your own, as module:name.",
+        parts=TORSOS,
     )
-    module: str | None = setting(
-        None, "Your own Q-network in the torso's place, as module:function."
-    )
+    module: str | None = setting(None, "Your own whole Q-network, as module:function.")
     dueling: bool = setting(True, "Learn Q as a state value plus advantages.")
     normalize: bool = setting(
         True,
@@ -67,8 +71,8 @@ class NetworkSettings:
     )
 
     @property
-    def is_convolutional(self) -> bool:
-        return self.torso in ("small", "nature") and not self.module
+    def is_users(self) -> bool:
+        return bool(self.module) or self.torso not in TORSOS
 
     @property
     def is_linear(self) -> bool:
@@ -102,8 +106,11 @@ class LearnerSettings:
         "Unless given, 0.0025 / batch in Adam, 1e-6 in SOAP and 0.01 / batch^2 in RMSProp.",
         gt=0,
     )
-    loss: Literal["huber", "squared"] = setting(
-        "huber", "The loss on a TD error. A distribution's is always the KL divergence."
+    loss: str = setting(
+        "huber",
+        "huber or squared, which for a distribution both mean the KL divergence. "
+        "Or your own, as module:name.",
+        parts=LOSSES,
     )
     max_gradient_norm: float = setting(10.0, "Longer gradients are shortened. 0: none is.", ge=0)
     double: bool = setting(
@@ -169,22 +176,44 @@ class ReplaySettings:
         0, "Steps over which that rises to 1. 0 keeps it as it is.", ge=0
     )
     segment_steps: int = setting(
-        64, "Steps of one game that an actor sends together.", ge=1, le=1024
+        64, "Steps of one episode that an actor sends together.", ge=1, le=1024
     )
 
 
-# Rewards, of any size or sign, are sparse if at most one comes in so many steps.
-SPARSE_STEPS_PER_REWARD = 200
+ExplorationRule: TypeAlias = Literal[
+    "explorers",
+    "ez-greedy",
+    "return-then-explore",
+    "reward-unit",
+    "rescaling",
+    "centring",
+    "first-sight",
+    "online-bootstrap",
+    "search",
+    "more-explorers",
+    "novelty-alone",
+    "freshness",
+    "long-returns",
+    "self-imitation",
+    "exact-positions",
+    "retirement",
+]
 
 
 @dataclass(frozen=True)
 class BonusSettings:
     beta: float = setting(
         0.05,
-        "A step's bonus is beta / sqrt(pseudo-count + 0.01), which for a separate head is rescaled "
+        "A step's bonus is beta times its intrinsic reward, which for a separate head is rescaled "
         "to average beta. 0 turns it off.",
         ge=0,
         le=100,
+    )
+    reward: str = setting(
+        "counts",
+        "The intrinsic reward: counts is 1 / sqrt(pseudo-count + 0.01). Or your own, as "
+        "module:name.",
+        parts=REWARDS,
     )
     head: Literal["separate", "shared"] = setting(
         "separate",
@@ -205,10 +234,18 @@ class BonusSettings:
     k: float = setting(
         0.0, "A table acts and bootstraps on Q + k / n, with n its visits, counted from 1.", ge=0
     )
+    without: str | None = setting(None, "Rules of exploration to leave out, with commas between.")
 
     @property
     def has_own_head(self) -> bool:
         return self.beta > 0 and self.head == "separate"
+
+    @property
+    def left_out(self) -> list[str]:
+        return (self.without or "").replace(",", " ").split()
+
+    def has(self, rule: ExplorationRule) -> bool:
+        return rule not in self.left_out
 
 
 @dataclass(frozen=True)
@@ -216,7 +253,7 @@ class EvalSettings:
     every_steps: int = setting(
         200_000, "Steps between evaluations during training. 0 turns them off.", ge=0
     )
-    episodes: int = setting(3, "Games in each of them.", ge=1, le=10_000)
+    episodes: int = setting(3, "Episodes in each of them.", ge=1, le=10_000)
     epsilon: float = setting(0.001, "Chance of a random action in any evaluation.", ge=0, le=1)
 
 
@@ -253,7 +290,7 @@ class Settings:
         ge=0,
         le=MAX_ACTORS,
     )
-    seed: int = setting(0, "Seeds the network, the games and the sampling.", ge=0)
+    seed: int = setting(0, "Seeds the network, the environments and the sampling.", ge=0)
     device: str = setting("auto", "The learner's device: auto, cpu, cuda or cuda:N.")
     sync: bool = setting(
         False, "Run everything in one process, without Ray: debuggable, and repeatable on a CPU."
@@ -263,7 +300,7 @@ class Settings:
     )
     games: int = setting(
         16,
-        "Games in flight, shared out among the actors; each actor has at least one.",
+        "Environments that play at once, shared out among the actors; each actor has at least one.",
         ge=1,
         le=16_384,
     )
@@ -275,6 +312,9 @@ class Settings:
     )
     n_steps: int = setting(3, "Rewards summed before the target bootstraps.", ge=1, le=100)
     checkpoint_minutes: float = setting(5.0, "Longest time between checkpoints.", gt=0)
+    callback: str | None = setting(
+        None, "Your own function of the step and TensorBoard's scalars, as module:name."
+    )
     epsilon: EpsilonSettings = EpsilonSettings()
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()

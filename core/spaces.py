@@ -7,7 +7,13 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+Array: TypeAlias = npt.NDArray[Any]
 Kind: TypeAlias = Literal["image", "vector", "features", "discrete"]
+
+FRAME_SHAPE = (84, 84)
+FRAME_BYTES = FRAME_SHAPE[0] * FRAME_SHAPE[1]
+STACK_FRAMES = 4
+OBSERVATION_SHAPE = (STACK_FRAMES, *FRAME_SHAPE)
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,12 @@ class Spaces:
     def action_dtype(self) -> np.dtype[Any]:
         return np.dtype("u1" if self.num_actions <= 256 else "<u2")
 
+    def random_frames(self, count: int) -> Array:
+        """To try a part out on."""
+        most = {"image": 256, "discrete": self.size}.get(self.kind, 1)
+        numbers = most * np.random.default_rng(0).random((count, *self.frame_shape))
+        return numbers.astype(self.frame_dtype)
+
     def __str__(self) -> str:
         seen = {
             "image": "images",
@@ -64,12 +76,4 @@ class Spaces:
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> Self:
-        return cls(description["num_actions"], **description.get("observations", {}))
-
-
-Array: TypeAlias = npt.NDArray[Any]
-
-FRAME_SHAPE = (84, 84)
-FRAME_BYTES = FRAME_SHAPE[0] * FRAME_SHAPE[1]
-STACK_FRAMES = 4
-OBSERVATION_SHAPE = (STACK_FRAMES, *FRAME_SHAPE)
+        return cls(description["num_actions"], **description["observations"])

@@ -19,7 +19,10 @@ from typing import Any
 
 from .errors import QfleetError
 
-CODE_SETTINGS = ("env", "features", "policy", "network.module", "bonus.model")
+CODE_SETTINGS = (
+    *("env", "features", "policy", "callback", "network.torso", "network.module"),
+    *("learner.loss", "bonus.reward", "bonus.model"),
+)
 
 _trusted: set[str] = set()
 
@@ -89,10 +92,12 @@ def blaming(name: str) -> Iterator[None]:
 def describe_error(error: Exception) -> str:
     if isinstance(error, QfleetError):
         return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if Path(frame.filename).is_relative_to(Path.cwd())]
-    own = [frame for frame in own if "site-packages" not in Path(frame.filename).parts]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    place, users_modules = "", {name.partition(":")[0] for name in _trusted}
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        path, module = Path(frame.f_code.co_filename), frame.f_globals.get("__name__", "")
+        is_here = path.is_relative_to(Path.cwd()) and "site-packages" not in path.parts
+        if module in users_modules or (is_here and not module.startswith("qfleet.")):
+            place = f" ({path.name}, line {line})"
     return " ".join(f"{type(error).__name__}: {error}".split()) + place
 
 

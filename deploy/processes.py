@@ -46,6 +46,7 @@ class Child:
         private_folder: Path,
         environment: Mapping[str, str] | None = None,
         pass_fds: Sequence[int] = (),
+        folder: Path | None = None,
     ) -> None:
         self._janitor = subprocess.Popen(
             ["/bin/sh", "-c", _JANITOR, "qfleet-janitor", private_folder],
@@ -64,6 +65,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                cwd=folder,
                 env=environment,
                 pass_fds=pass_fds,
                 process_group=self._janitor.pid,

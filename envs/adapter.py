@@ -15,6 +15,7 @@ from qfleet.core.user_code import describe_error, load_function
 
 from .encodings import action_list, encoding_of, feature_encoding
 from .models import known_model, value_iteration
+from .vector import stacked
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 
@@ -41,9 +42,7 @@ class Adapter:
             encoding = encoding_of(env.observation_space, for_table=settings.network.is_table)
         self.to_frame = encoding.to_frame
         self.spaces = Spaces(len(self._actions), encoding.kind, encoding.size)
-        self._stack = np.zeros(
-            (self.spaces.stack_frames, *self.spaces.frame_shape), self.spaces.frame_dtype
-        )
+        self._stack: Array | None = None
         self._own_observation: Any = None
 
     @property
@@ -56,7 +55,7 @@ class Adapter:
         if seed is not None:
             self.env.action_space.seed(seed + 1)  # Not the stream that the environment draws from.
         observation, info = self.env.reset(seed=seed)
-        self._stack = np.zeros_like(self._stack)
+        self._stack = None
         return self._see(observation), info
 
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -75,11 +74,11 @@ class Adapter:
 
     def _see(self, observation: Any) -> Array:
         self._own_observation = observation
-        frame = np.asarray(self.to_frame(observation), self._stack.dtype)
+        frame = np.array(self.to_frame(observation), self.spaces.frame_dtype)
         if not np.isfinite(frame).all():
             raise QfleetError("the environment gave an observation that is not finite")
-        self._stack = np.concatenate([self._stack[1:], frame[None]])
-        return self._stack if len(self._stack) > 1 else self._stack.reshape(frame.shape)
+        self._stack = stacked(frame, self._stack) if self.spaces.kind == "image" else frame
+        return self._stack
 
 
 def _features(env: Env, settings: Settings) -> Callable[[Any, int], Any] | None:

@@ -9,7 +9,7 @@ from qfleet.core.settings import AtariProtocol
 from qfleet.core.spaces import FRAME_SHAPE, OBSERVATION_SHAPE, Array, Spaces
 
 from .atari import FRAMES_PER_STEP, MAX_FRAMES_PER_GAME, MOST_NOOPS, STICKINESS
-from .vector import Envs, Outcome
+from .vector import Envs, Outcome, stacked
 
 
 class PlaceBytes(NamedTuple):
@@ -44,7 +44,7 @@ class ConsoleEnvs(Envs):
     def step(self, actions: Array) -> Outcome:
         consoles = self._consoles
         rewards, frames = map(np.array, zip(*map(self._play, consoles, actions), strict=True))
-        self.observations = np.concatenate([self.observations[:, 1:], frames[:, None]], axis=1)
+        self.observations = stacked(frames, self.observations)
         terminated = np.array([it.game_over(with_truncation=False) for it in consoles])
         played_frames = np.array([it.getEpisodeFrameNumber() for it in consoles])
         out_of_time = played_frames + FRAMES_PER_STEP > self._max_frames
@@ -67,8 +67,7 @@ class ConsoleEnvs(Envs):
         console.reset_game()
         for _ in range(self._generators[i].integers(self._most_noops, endpoint=True)):
             console.act(console.getLegalActionSet()[0])
-        self.observations[i] = 0
-        self.observations[i, -1] = self._shrink(console.getScreenGrayscale())
+        self.observations[i] = stacked(self._shrink(console.getScreenGrayscale()))
 
     def _place(self, console: ALEInterface) -> Array:
         room, x, height = console.getRAM()[list(self._place_bytes or ())]

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple, Protocol
 
-from qfleet.core.spaces import Array, Spaces
+import numpy as np
+
+from qfleet.core.spaces import OBSERVATION_SHAPE, Array, Spaces
 
 
 class Outcome(NamedTuple):
@@ -31,3 +33,10 @@ class Envs(Protocol):
     def close(self) -> None:
         """Only games that hold more than memory have anything to do."""
         return
+
+
+def stacked(frames: Array, stacks: Array | None = None) -> Array:
+    """Stacks of images with these frames as their newest. An episode's first has zeros before."""
+    if stacks is None:
+        stacks = np.zeros((*frames.shape[:-2], *OBSERVATION_SHAPE), np.uint8)
+    return np.concatenate([stacks[..., 1:, :, :], frames[..., None, :, :]], axis=-3)

@@ -5,25 +5,22 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
 from pydantic import BaseModel
 
 from qfleet.actors.actor import Actor
-from qfleet.agent.networks import QNetwork
+from qfleet.agent.networks import QNetwork, has_image_torso
 from qfleet.core.errors import QfleetError
 from qfleet.core.schedules import random_shifts
 from qfleet.core.settings import changed
 from qfleet.deploy.job import Launch
 from qfleet.deploy.supervise.servers import temporary_redis
 from qfleet.learner.agreement import Agreement, compare_updates
-from qfleet.learner.device.batches import BatchLoader
 from qfleet.learner.learner import Learner
 from qfleet.replay.channels.connection import Address
 from qfleet.replay.channels.control import Control
-from qfleet.replay.channels.observations import fetch_observations
 from qfleet.replay.channels.store import SegmentStore
 from qfleet.replay.channels.weights import Weights, WeightsChannel
 from qfleet.replay.segment import Segment
@@ -59,9 +56,9 @@ class Results(BaseModel):
 
 def run_benchmark(launch: Launch, on_stage: Callable[[str], None]) -> Results:
     settings, device = launch.settings, torch.device(launch.device)
-    # No side waits for the other, and nothing is evaluated.
+    # No side waits for the other, and nothing is evaluated or logged.
     unlimited = {"replay.ratio": 0, "replay.min-steps": 1, "steps": 10**15, "eval.every-steps": 0}
-    launch = replace(launch, settings=changed(settings, unlimited))
+    launch = replace(launch, settings=changed(settings, unlimited | {"callback": None}))
     launch.folder.write_settings(launch.settings)
     with temporary_redis() as address:
         on_stage("Timing an actor")
@@ -73,7 +70,7 @@ def run_benchmark(launch: Launch, on_stage: Callable[[str], None]) -> Results:
             on_stage("Timing ingest")
             ingest_rate = _time_ingest(learner, SegmentStore(address), segments)
             on_stage("Holding the update to a plain one")
-            agreement = _check_update(launch, learner, SegmentStore(address))
+            agreement = _check_update(launch, learner)
             on_stage("Timing the learner")
             sample_rate, status = _time_learner(learner), learner.status()
         finally:
@@ -107,7 +104,7 @@ def _time_actor(launch: Launch, address: Address) -> tuple[float, list[Segment]]
     store.claim()
     store.allow(_MOST_STEPS)
     state = QNetwork(settings, spaces).get_state()
-    weights = Weights.pack(0, state, settings.network.is_convolutional)
+    weights = Weights.pack(0, state, has_image_torso(settings, spaces))
     deadline = time.monotonic() + _MOST_SECONDS_TO_WARM_UP + SECONDS_OF_EACH
     actor = Actor(settings, spaces, address, "0", must_stop=lambda: time.monotonic() > deadline)
 
@@ -145,16 +142,17 @@ def _time_ingest(learner: Learner, store: SegmentStore, segments: list[Segment])
     return rate
 
 
-def _check_update(launch: Launch, learner: Learner, store: SegmentStore) -> Agreement:
+def _check_update(launch: Launch, learner: Learner) -> Agreement:
     size = min(launch.settings.learner.batch_size, _LARGEST_CHECKED_BATCH[learner.dqn.device.type])
     settings, ingest = changed(launch.settings, {"learner.batch-size": size}), learner.ingest
-    loader = BatchLoader(ingest.cache, partial(fetch_observations, store, launch.spaces))
     rng = np.random.default_rng(settings.seed)
     return compare_updates(
         settings,
         launch.spaces,
         ingest.largest_reward,
-        lambda: loader.load(ingest.index.draw(size, rng), random_shifts(settings.learner, 0, rng)),
+        lambda: learner.loader.load(
+            ingest.index.draw(size, rng), random_shifts(settings.learner, 0, rng)
+        ),
     )
 
 

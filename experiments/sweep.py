@@ -11,8 +11,8 @@ from qfleet.core.errors import QfleetError
 from qfleet.core.status import Status
 from qfleet.deploy.locks import is_locked
 from qfleet.deploy.plan.devices import count_gpus
-from qfleet.deploy.plan.launch import ACTOR_BYTES, BASE_BYTES, replay_bytes
-from qfleet.deploy.supervise.signals import StopSignals
+from qfleet.deploy.plan.launch import BASE_BYTES, replay_bytes
+from qfleet.deploy.signals import StopSignals
 
 from .grid import Cell
 from .runs import Run
@@ -142,7 +142,7 @@ def _needs(cell: Cell) -> dict[str, int]:
     return {
         "cores": launch.learner_threads + own_actors,
         "bytes": BASE_BYTES
-        + own_actors * ACTOR_BYTES
+        + own_actors * machine.ACTOR_BYTES
         + replay_bytes(launch.settings, launch.spaces),
         "exclusive": launch.is_exclusive,
         "gpus": launch.device != "cpu",

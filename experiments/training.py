@@ -15,7 +15,7 @@ from qfleet.core.errors import QfleetError
 from qfleet.deploy.job import Connections, Launch
 from qfleet.deploy.locks import private_folder
 from qfleet.deploy.processes import KEEP_FREED_MEMORY, RAISED, REFUSED, Child, python_module
-from qfleet.deploy.supervise.restarts import describe_exit
+from qfleet.deploy.restarts import describe_exit
 
 from .runs import Run
 
@@ -35,7 +35,7 @@ class Training:
         stack = ExitStack()
         private = stack.enter_context(private_folder())
         (file := private / "launch.json").write_bytes(TypeAdapter(Launch).dump_json(launch))
-        command = python_module("qfleet.deploy.supervisor_process", str(file))
+        command = python_module("qfleet.deploy.supervise.supervisor_process", str(file))
         environment = KEEP_FREED_MEMORY | dict(os.environ) if launch.settings.sync else None
         self._child = stack.enter_context(closing(Child(command, private, environment)))
         # The thread also keeps the run alive when nothing else refers to this object.

@@ -9,7 +9,7 @@ from qfleet.core.settings import Settings
 
 _NOT_OF_THE_RECIPE = (
     *("env", "protocol", "seed", "steps", "minutes", "tensorboard", "checkpoint-minutes"),
-    *("eval.every-steps", "eval.episodes", "eval.epsilon"),
+    *("eval.every-steps", "eval.episodes", "eval.epsilon", "callback"),
 )
 
 

@@ -19,8 +19,7 @@ from qfleet.core.run_folder import RunFolder, write_atomically
 from qfleet.core.spaces import Array
 from qfleet.core.user_code import blaming
 from qfleet.envs.screens import show_env
-from qfleet.exploration.counts.cts import exploration_bonus, pseudo_count
-from qfleet.exploration.counts.pseudo_counts import make_density_model
+from qfleet.exploration.rewards import CheckedReward
 
 # All of a GIF's pictures are held in memory.
 MOST_GIF_STEPS = 2_000
@@ -56,18 +55,13 @@ def record_video(
 
 
 def _bonus_function(policy: Policy, source: Path) -> Callable[[Array], float] | None:
-    """From a copy of the run's counts. An export has none."""
+    """From a copy of the run's intrinsic reward. An export has none."""
     settings = policy.settings.bonus
     if not (settings.beta and (checkpoint := load_checkpoint(RunFolder(source), ["counts"]))):
         return None
-    model, to_inputs = make_density_model(settings, policy.spaces)
-    model.set_state(checkpoint.groups["counts"])
-
-    def bonus_of(frames: Array) -> float:
-        count = pseudo_count(*model.update(to_inputs(frames)))
-        return float(exploration_bonus(count, settings.beta)[0])
-
-    return bonus_of
+    reward = CheckedReward(policy.settings, policy.spaces)
+    reward.set_state(checkpoint.groups["counts"])
+    return lambda frames: settings.beta * float(reward(frames)[0])
 
 
 def _write_mp4(pictures: Iterable[Image.Image], steps_per_second: float, file: BinaryIO) -> None:

@@ -1,58 +1,102 @@
-"""How each game of the fleet chooses its actions. `docs/exploration.md` has the reasons."""
+"""Explorers add novelty's values to score's. `docs/exploration.md` has the reasons."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
-from qfleet.agent.networks import NOVELTY, SCORE
-from qfleet.core.settings import SPARSE_STEPS_PER_REWARD
+from qfleet.core.settings import NOVELTY, SCORE, BonusSettings
 from qfleet.core.spaces import Array
 
-# Of every eight games, one always plays for score alone, and one always explores.
+from .behaviour import Behaviour, epsilon_greedy
+from .search import SPARSE_STEPS_PER_REWARD
+
+# Of every eight environments, one always plays for score alone, and one always explores.
 # The others explore during a search.
-_TEAM_GAMES, _SCORER, _EXPLORER = 8, 0, 1
-_MOST_DASHES_PER_STEP = 0.15
-_DASH_EXPONENT, _LONGEST_DASH_STEPS = 2, 30
+_TEAM_ENVS, _SCORER, _EXPLORER = 8, 0, 1
+_MOST_HOLDS_PER_STEP = 0.15
+_HOLD_EXPONENT, _LONGEST_HOLD_STEPS = 2, 30
 
 
-def share_of_envs(slot: int, fleet_size: int, fleet_envs: int) -> range:
-    """The numbers in the fleet of one actor's games."""
-    return range(slot * fleet_envs // fleet_size, (slot + 1) * fleet_envs // fleet_size)
+def make_behaviour(
+    settings: BonusSettings, numbers: range, fleet_envs: int, rng: np.random.Generator
+) -> Behaviour:
+    """`numbers` are those of the actor's environments in the fleet."""
+    return (
+        Explorers(settings, numbers, fleet_envs, rng) if settings.has_own_head else Behaviour(rng)
+    )
 
 
-def novelty_weight(number: int, fleet_envs: int, is_searching: bool) -> float:
-    """The share of novelty that a game adds to score in its next episode."""
-    role = number % _TEAM_GAMES
-    explores = role == _EXPLORER or (role != _SCORER and is_searching)
-    return explores * (number + 1) / fleet_envs
+class Explorers(Behaviour):
+    """An episode's tag is its novelty weight."""
+
+    def __init__(
+        self, settings: BonusSettings, numbers: range, fleet_envs: int, rng: np.random.Generator
+    ) -> None:
+        super().__init__(rng)
+        self._has, self._numbers, self._fleet_envs = settings.has, numbers, fleet_envs
+        self._weights = np.zeros(len(numbers))
+        self._ez_greedy = EzGreedy(len(numbers), rng)
+        self._returning = ReturnThenExplore(len(numbers), rng)
+
+    def begin_episode(self, i: int, signal: Mapping[str, float]) -> float:
+        role, is_searching = self._numbers[i] % _TEAM_ENVS, self._is_searching(signal)
+        if role == _EXPLORER:
+            explores = is_searching or self._has("explorers")
+        else:
+            explores = role != _SCORER and is_searching and self._has("more-explorers")
+        self._weights[i] = explores * (self._numbers[i] + 1) / self._fleet_envs
+        self._ez_greedy.stop(i)
+        if self._has("return-then-explore"):
+            self._returning.begin_episode(i)
+        return float(self._weights[i])
+
+    def actions(self, head_values: Array, epsilons: Array, signal: Mapping[str, float]) -> Array:
+        weights, score = self._weights * self._returning.are_over, head_values[:, SCORE]
+        if self._is_searching(signal) and self._has("novelty-alone"):
+            # Score would only lead a searcher back to the way that it has just left.
+            score = np.where((self._returning.have_arrived & (weights > 0))[:, None], 0, score)
+        novelty = (weights * signal.get("reward_unit", 1))[:, None] * head_values[:, NOVELTY]
+        actions = epsilon_greedy(score + novelty, epsilons, self._rng)
+        if not self._has("ez-greedy"):
+            return actions
+        return self._ez_greedy.override(actions, weights, num_actions=score.shape[1])
+
+    def note(self, rewards: Array) -> None:
+        self._returning.note(rewards)
+
+    def _is_searching(self, signal: Mapping[str, float]) -> bool:
+        """A run begins with a search, before the learner has sent any signal."""
+        return bool(signal.get("is_searching", self._has("search")))
 
 
 class ReturnThenExplore:
     """An explorer first plays for score, so that it explores from where gains have led.
 
-    It wants from one gain up to the most that any game beside it got in its last episode, and gives
+    It wants from one gain up to the most that its actor's last episodes got, and gives
     up when the next is long in coming.
     """
 
-    def __init__(self, games: int, rng: np.random.Generator) -> None:
+    def __init__(self, envs: int, rng: np.random.Generator) -> None:
         self._rng = rng
-        self._gains, self._last_gains, self._wanted_gains = np.zeros((3, games), int)
-        self._steps_left = np.zeros(games, int)
+        self._gains, self._last_gains, self._wanted_gains = np.zeros((3, envs), int)
+        self._steps_left = np.zeros(envs, int)
 
     @property
-    def are_cold(self) -> Array:
+    def are_over(self) -> Array:
         return (self._gains >= self._wanted_gains) | (self._steps_left <= 0)
 
     @property
-    def are_fulfilled(self) -> Array:
+    def have_arrived(self) -> Array:
         return (self._gains >= self._wanted_gains) & (self._wanted_gains > 0)
 
     def note(self, rewards: Array) -> None:
         self._steps_left = np.where(rewards > 0, SPARSE_STEPS_PER_REWARD, self._steps_left - 1)
         self._gains += rewards > 0
 
-    def begin_episode(self, game: int) -> None:
-        self._last_gains[game], self._gains[game] = self._gains[game], 0
-        self._wanted_gains[game] = np.ceil(self._rng.random() * self._last_gains.max())
-        self._steps_left[game] = SPARSE_STEPS_PER_REWARD
+    def begin_episode(self, i: int) -> None:
+        self._last_gains[i], self._gains[i] = self._gains[i], 0
+        self._wanted_gains[i] = np.ceil(self._rng.random() * self._last_gains.max())
+        self._steps_left[i] = SPARSE_STEPS_PER_REWARD
 
 
 class EzGreedy:
@@ -61,31 +105,18 @@ class EzGreedy:
     An explorer holds one for n steps, with a chance that falls as 1 / n^2 (Dabney et al. 2021).
     """
 
-    def __init__(self, games: int, num_actions: int, rng: np.random.Generator) -> None:
-        self._num_actions, self._rng = num_actions, rng
-        self._actions, self._steps_left = np.zeros(games, int), np.zeros(games, int)
+    def __init__(self, envs: int, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._actions, self._steps_left = np.zeros(envs, int), np.zeros(envs, int)
 
-    def override(self, actions: Array, novelty_weights: Array) -> Array:
+    def override(self, actions: Array, novelty_weights: Array, num_actions: int) -> Array:
         rng = self._rng
-        starts = rng.random(len(actions)) < _MOST_DASHES_PER_STEP * novelty_weights**2
-        for game in np.flatnonzero(starts & (self._steps_left <= 0)):
-            self._actions[game] = rng.integers(self._num_actions)
-            self._steps_left[game] = min(rng.zipf(_DASH_EXPONENT), _LONGEST_DASH_STEPS)
+        starts = rng.random(len(actions)) < _MOST_HOLDS_PER_STEP * novelty_weights**2
+        for i in np.flatnonzero(starts & (self._steps_left <= 0)):
+            self._actions[i] = rng.integers(num_actions)
+            self._steps_left[i] = min(rng.zipf(_HOLD_EXPONENT), _LONGEST_HOLD_STEPS)
         self._steps_left -= 1
         return np.where(self._steps_left >= 0, self._actions, actions)
 
-    def stop(self, game: int) -> None:
-        self._steps_left[game] = 0
-
-
-def blend_heads(head_values: Array, weights: Array, ignores_score: Array) -> Array:
-    values: Array = np.where(ignores_score[:, None], 0, head_values[:, SCORE])
-    if head_values.shape[1] > NOVELTY:
-        values = values + weights[:, None] * head_values[:, NOVELTY]
-    return values
-
-
-def epsilon_greedy(values: Array, epsilon: Array | float, rng: np.random.Generator) -> Array:
-    games, num_actions = values.shape
-    explores = rng.random(games) < epsilon
-    return np.where(explores, rng.integers(num_actions, size=games), values.argmax(axis=1))
+    def stop(self, i: int) -> None:
+        self._steps_left[i] = 0

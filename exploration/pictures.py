@@ -8,6 +8,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from qfleet.core.spaces import FRAME_SHAPE, Array
+from qfleet.replay.segment import Segment
+
+from .counts import CTS
+from .counts.pseudo_counts import PseudoCounts
+from .rewards import IntrinsicReward
 
 _TILE_PIXELS = 2 * FRAME_SHAPE[0]
 _CAPTION_PIXELS = 16
@@ -22,6 +27,26 @@ class NovelFrame(NamedTuple):
     frame: Array
     probabilities: Array | None
     """Those that the model gave each pixel before it learned the frame, if it tells."""
+
+
+class Novelty(NamedTuple):
+    """What the charts show of a segment."""
+
+    scalars: dict[str, list[float]]
+    most_novel: NovelFrame | None = None
+
+
+def novelty_of(segment: Segment, raw_bonuses: Array, reward: IntrinsicReward) -> Novelty:
+    """`reward` has just learned the segment."""
+    scalars = {"bonus/mean": [raw_bonuses.mean()]}
+    if not isinstance(reward, PseudoCounts):
+        return Novelty(scalars)
+    counts, model = reward.last_counts, reward.model
+    scalars["bonus/median_pseudo_count"], t = counts.tolist(), int(counts.argmin())
+    if segment.spaces.kind != "image" or np.isinf(counts[t]):
+        return Novelty(scalars)
+    probabilities = model.last_probabilities(t) if isinstance(model, CTS) else None
+    return Novelty(scalars, NovelFrame(counts[t], segment.new_frames[t].copy(), probabilities))
 
 
 def novel_frames_picture(novel_frames: list[NovelFrame]) -> Array:
@@ -68,6 +93,8 @@ def _sheet(tiles: list[Image.Image], columns: int) -> Array:
 
 
 class Places:
+    """Where the players have been, in the environments that tell. For display only."""
+
     def __init__(self, state: Mapping[str, Array] | None = None) -> None:
         self._visits = Counter[tuple[int, ...]]()
         if state:

@@ -11,18 +11,21 @@ import numpy as np
 import torch
 from torch import nn
 
+from qfleet.core.errors import QfleetError
 from qfleet.core.settings import Settings
 from qfleet.core.spaces import Array, Spaces
+from qfleet.core.user_code import blaming
 
-from .device.batches import Batch
+from .device.batches import RawBatch
 from .device.steps import EagerStep, Step, make_step
 from .device.transfers import Download
-from .dqn import DQN, finite_arrays
+from .dqn import DQN, Diverged, finite_arrays
 
 UPDATES, SYNC_AT, RESUME_AT = 28, 13, 20
 MOST_TD_ERROR_GAP, MOST_STEP_GAP = 0.1, 0.3
 # Until the optimiser has seen a few gradients, it blows rounding up to the size of a whole step.
 _UNSTEADY_UPDATES = 3
+_TRIED_SAMPLES = 7
 
 
 class Agreement(NamedTuple):
@@ -40,32 +43,60 @@ class Agreement(NamedTuple):
 
 
 def compare_updates(
-    settings: Settings, spaces: Spaces, largest_reward: float, next_batch: Callable[[], Batch]
+    settings: Settings, spaces: Spaces, largest_reward: float, next_batch: Callable[[], RawBatch]
 ) -> Agreement:
     """The batches are on the learner's device."""
     first_batch, gaps = next_batch(), []
     real = _new_dqn(settings, spaces, first_batch.actions.device, largest_reward)
     real.fit(first_batch)
-    real_step = make_step(real, settings.learner)
+    real_step = make_step(real)
     plain = _new_dqn(settings, spaces, torch.device("cpu"), largest_reward)
-    plain.online.finds_windows = plain.target.finds_windows = False
+    plain.online.window_shapes = plain.target.window_shapes = ()
     for update in range(UPDATES):
-        state = {name: finite_arrays(download) for name, download in real.get_state().items()}
-        plain.set_state(state, update)
+        plain.set_state(state := _state(real), update)
         if update == SYNC_AT:
             real.sync_target()
             plain.target.set_state(state["online"])
         if update == RESUME_AT:
             real = _new_dqn(settings, spaces, real.device, largest_reward)
             real.set_state(state, update)
-            real_step = make_step(real, settings.learner)
+            real_step = make_step(real)
         # The rate changes, which a graph that had frozen it would miss.
         batch, rate = next_batch(), settings.learner.learning_rate / (1 + update % 2)
         found = _update(real, real_step, batch, rate)
-        expected = _update(plain, EagerStep(plain), Batch(*(it.cpu() for it in batch)), rate)
+        expected = _update(plain, EagerStep(plain), RawBatch(*(it.cpu() for it in batch)), rate)
         gaps.append(list(map(_gap, found, expected)))
     td_error_gaps, step_gaps = np.transpose(gaps).tolist()
     return Agreement(real_step.method, td_error_gaps, step_gaps[_UNSTEADY_UPDATES:])
+
+
+def try_update(settings: Settings, spaces: Spaces) -> None:
+    """Updates, saves and resumes, so that a broken network or loss fails before the run."""
+    size, parts = (
+        _TRIED_SAMPLES,
+        (settings.network.module or settings.network.torso, settings.learner.loss),
+    )
+    name = " with ".join(part for part in parts if ":" in part)
+    frames = spaces.random_frames(2 * size * spaces.stack_frames)
+    observations, next_observations = torch.tensor(frames).view(2, size, *spaces.observation_shape)
+    ones, actions = torch.ones(size, settings.heads), torch.arange(size) % spaces.num_actions
+    steps = actions, ones * actions[:, None], settings.gamma * ones, -torch.inf * ones, ones
+    batch = RawBatch(
+        observations, next_observations, torch.zeros(size, 2).long(), *steps, ones[:, 0]
+    )
+    first, resumed = (_new_dqn(settings, spaces, torch.device("cpu"), 1) for _ in range(2))
+    first.fit(batch)
+    try:
+        with blaming(name):
+            _update(first, EagerStep(first), batch, settings.learner.learning_rate)
+            resumed.set_state(_state(first), first.updates)
+            _update(resumed, EagerStep(resumed), batch, settings.learner.learning_rate)
+    except Diverged:
+        raise QfleetError(f"{name} gave a loss or a gradient that is not finite") from None
+
+
+def _state(dqn: DQN) -> dict[str, dict[str, Array]]:
+    return {name: finite_arrays(download) for name, download in dqn.get_state().items()}
 
 
 def _new_dqn(
@@ -73,18 +104,18 @@ def _new_dqn(
 ) -> DQN:
     dqn = DQN(settings, spaces, device)
     dqn.note_largest_reward(largest_reward)
-    for layer in dqn.online.modules():
+    for layer in [*dqn.online.modules(), *dqn.loss_module.modules()]:
         if isinstance(layer, nn.Dropout | nn.Dropout2d):  # Two devices would drop different units.
             layer.p = 0
     return dqn
 
 
-def _update(dqn: DQN, step: Step, batch: Batch, learning_rate: float) -> tuple[Array, Array]:
+def _update(dqn: DQN, step: Step, batch: RawBatch, learning_rate: float) -> tuple[Array, Array]:
     before = _weights(dqn)
     dqn.resample_noise(np.random.default_rng(dqn.updates))
     dqn.begin_update(learning_rate)
     readings = finite_arrays(Download(step.run(step.stage(batch)), dqn.device))
-    return readings["td_errors"], _weights(dqn) - before
+    return readings["priorities"], _weights(dqn) - before
 
 
 def _weights(dqn: DQN) -> Array:

@@ -7,31 +7,25 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from qfleet.agent.networks import NOVELTY, SCORE, Inputs, QNetwork, uses_bfloat16
+from qfleet.agent.networks import QNetwork, uses_bfloat16
 from qfleet.core.errors import QfleetError
-from qfleet.core.settings import Settings
+from qfleet.core.settings import SCORE, Settings
 from qfleet.core.spaces import Array, Spaces
+from qfleet.core.user_code import blaming
+from qfleet.exploration.bonus import reward_unit
 
-from .device.batches import Batch
+from .device.batches import RawBatch
 from .device.transfers import Download, upload
-from .losses.td import (
-    best_actions,
-    huber,
-    kl_divergence,
-    projected,
-    squared,
-    table_step_shares,
-    taken,
-    td_targets,
-    weighted_mean,
-)
-from .optimizers import flushing_subnormals, make_optimizer
+from .losses.batch import Batch, Values, best_actions, taken
+from .losses.loading import make_loss
+from .losses.td import td_targets
+from .optimizers import flushing_subnormals, make_optimizer, table_step_shares
 from .scaling import ValueScaling
 
 Readings: TypeAlias = dict[str, Tensor]
@@ -53,66 +47,45 @@ def finite_arrays(download: Download) -> dict[str, Array]:
     return arrays
 
 
-class NextValues(NamedTuple):
-    """Taken together, since a sync can change the network's scale before they are used."""
-
-    predictions: Tensor
-    q: Tensor
-    support: Tensor
-
-    @classmethod
-    def of(cls, network: QNetwork, next_inputs: Inputs) -> "NextValues":
-        predictions = network.predict(next_inputs)
-        return cls(predictions, network.q_values(predictions), network.support)
-
-
-class Prepared(NamedTuple):
-    """A batch, with all the work done that needs no online network."""
-
-    batch: Batch
-    inputs: Inputs
-    next_inputs: Inputs
-    next_values: NextValues | None
-    """The target network's, if there is one."""
-
-
 class DQN:
     def __init__(self, settings: Settings, spaces: Spaces, device: torch.device) -> None:
-        self._settings = settings.learner
-        self._is_table = settings.network.is_table
-        self._has_own_network = bool(settings.network.module)
-        self._is_distributional = settings.network.atoms > 1
-        self.spaces, self.device = spaces, device
+        self.settings, self.spaces, self.device = settings, spaces, device
         if device.index is not None:
             torch.cuda.set_device(device)
         torch.manual_seed(settings.seed)
-        self.online = QNetwork(settings, spaces, uses_bfloat16(settings, device)).to(device)
+        self.online = QNetwork(settings, spaces, uses_bfloat16(settings, device))
+        self._loss, self.loss_module = make_loss(self.online)
+        self.online.to(device)
         self.target = copy.deepcopy(self.online).requires_grad_(False).eval()
         self.averaged = copy.deepcopy(self.target)
-        head_weights = [1.0, settings.bonus.loss_weight][: self.online.heads]
-        self._head_weights = torch.tensor(head_weights, device=device)
-        self._head_units = torch.ones(self.online.heads, 1, device=device)
+        self._reward_unit = torch.ones((), device=device)
         self._largest_reward: float | None = None
         self._scaling = None
         if settings.network.scale_values:
             self._scaling = ValueScaling(settings.network, self.online, self.averaged)
         self._average_rate = torch.ones((), device=device)
-        self._parameters = list(self.online.parameters())
-        self._averaged_parameters = list(self.averaged.parameters())
-        self._optimizer = make_optimizer(self._parameters, settings.learner, device)
+        # Under the loss's own name, so that a run can resume with another loss.
+        self._loss_group = f"loss:{settings.learner.loss}"
+        self._parameters = dict(self.online.named_parameters())
+        self._parameters |= self.loss_module.to(device).named_parameters(self._loss_group)
+        self._averaged_pairs = list(
+            zip(self.averaged.parameters(), self.online.parameters(), strict=True)
+        )
+        self._optimizer = make_optimizer(self._parameters.values(), settings.learner, device)
         self.updates = 0
 
     def begin_update(self, learning_rate: float) -> None:
         self.updates += 1
         # The window starts short, so that the random first weights are soon forgotten.
-        window_updates = min(self._settings.average_updates, 1 + self.updates // 10)
+        window_updates = min(self.settings.learner.average_updates, 1 + self.updates // 10)
         self._average_rate.fill_(1 / window_updates)
         self._optimizer.param_groups[0]["lr"].fill_(learning_rate)
 
     def note_largest_reward(self, size: float) -> None:
         if size == self._largest_reward:
             return
-        self._largest_reward, self._head_units[NOVELTY:] = size, size or 1
+        self._largest_reward = size
+        self._reward_unit.fill_(reward_unit(self.settings, size))
         if self._scaling:
             self._scaling.note_largest_reward(size, is_fitted=self.updates > 0)
 
@@ -121,55 +94,49 @@ class DQN:
         self.target.resample_noise(rng)
 
     @torch.no_grad()
-    def prepare(self, batch: Batch) -> Prepared:
-        inputs = self.target.inputs(batch.observations, batch.shifts)
-        next_inputs = self.target.inputs(batch.next_observations)
-        has_target = self._settings.target_sync_updates > 0
-        return Prepared(
-            batch,
-            inputs,
-            next_inputs,
-            NextValues.of(self.target, next_inputs) if has_target else None,
-        )
+    def prepare(self, raw: RawBatch) -> Batch:
+        """All the work that needs no online network."""
+        inputs = self.target.inputs(raw.observations, raw.shifts)
+        next_inputs = self.target.inputs(raw.next_observations)
+        has_target = self.settings.learner.target_sync_updates > 0
+        next_values = Values.of(self.target, next_inputs) if has_target else None
+        steps = raw.actions, raw.returns, raw.discounts, raw.head_weights
+        return Batch(inputs, next_inputs, *steps, self._reward_unit, next_values, raw)
 
-    def loss(self, prepared: Prepared) -> tuple[Tensor, Readings]:
-        batch, inputs, online = prepared.batch, prepared.inputs, self.online
-        (targets, cut), actions = self._targets(prepared), batch.actions[:, None]
-        predictions = online.predict(inputs)
-        q = taken(online.q_values(predictions), actions)
-        if self._is_distributional:
-            losses = errors = kl_divergence(targets, taken(predictions, actions))
-        else:
-            errors = (targets - q) / online.value_scale.T
-            losses = huber(errors) if self._settings.loss == "huber" else squared(errors)
-        head_weights = self._head_weights * batch.head_weights
-        loss = weighted_mean(losses, self._sample_weights(batch), head_weights)
-        td_errors = (errors.detach().abs() * head_weights).sum(dim=1)
-        readings = {"mean_q": q.detach().mean(dim=0), "td_errors": td_errors}
-        return loss, readings | {"targets": targets[:, SCORE], "cut": cut}
+    def loss(self, batch: Batch) -> tuple[Tensor, Readings]:
+        target = self.target if batch.next_values else self.online
+        losses, priorities, scalars, targets = self._loss(batch, self.online, target)
+        readings = {
+            name: torch.as_tensor(value, device=self.device).detach().float().mean()
+            for name, value in scalars.items()
+        }
+        if self._scaling:
+            targets = td_targets(batch, self.online) if targets is None else targets
+            readings["targets"] = targets[:, SCORE].detach()
+        loss = (self._sample_weights(batch.raw) * losses).mean()
+        return loss, readings | {"priorities": priorities.detach()}
 
     @flushing_subnormals()
     def descend(self, loss: Tensor, readings: Readings) -> Readings:
+        """Returns the priorities, and the scalars to chart."""
+        settings = self.settings.learner
         self._optimizer.zero_grad()
         # As in the textbook, a plain step is the sum of the steps that each sample would make.
-        is_summed = self._settings.optimizer == "sgd"
-        torch.autograd.backward(loss * len(readings["td_errors"]) if is_summed else loss)
-        max_norm = self._settings.max_gradient_norm or math.inf
-        gradient_norm = torch.nn.utils.clip_grad_norm_(self._parameters, max_norm)
+        is_summed = settings.optimizer == "sgd"
+        torch.autograd.backward(loss * len(readings["priorities"]) if is_summed else loss)
+        max_norm = settings.max_gradient_norm or math.inf
+        gradient_norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), max_norm)
         self._optimizer.step()
-        for mean, latest in zip(self._averaged_parameters, self._parameters, strict=True):
+        for mean, latest in self._averaged_pairs:
             mean.lerp_(latest.detach(), self._average_rate)
-        targets = readings.pop("targets")
-        if self._scaling and self._is_distributional:
-            self._scaling.widen(readings["cut"])
-        elif self._scaling:
-            self._scaling.follow(targets)
-        return readings | {"loss": loss.detach(), "gradient_norm": gradient_norm}
+        if self._scaling:
+            self._scaling.follow(readings.pop("targets"), readings.get("cut_off"))
+        return readings | {"td_loss": loss.detach(), "gradient_norm": gradient_norm}
 
     def sync_target(self) -> None:
         self.target.load_state_dict(self.online.state_dict())
 
-    def fit(self, batch: Batch) -> None:
+    def fit(self, batch: RawBatch) -> None:
         """Scales the inputs and the values to a batch of the warm-up."""
         self.online.fit_inputs(batch.observations)
         if self._scaling:
@@ -180,7 +147,7 @@ class DQN:
     def state_values(self, observation: Array) -> Array:
         """Each head's, by the target network. This waits for the device."""
         q = self.target(self.target.inputs(upload(observation[None].copy(), self.device)))
-        return taken(q, best_actions(q, self._head_units))[0].cpu().numpy()
+        return taken(q, best_actions(q, self._reward_unit))[0].cpu().numpy()
 
     def count_visits(self, states: Array, actions: Array) -> None:
         entries = upload(states * self.spaces.num_actions + actions, self.device)
@@ -195,7 +162,7 @@ class DQN:
     def get_state(self) -> dict[str, Download]:
         optimizer = {
             f"{name}/{key}": tensor
-            for name, parameter in self.online.named_parameters()
+            for name, parameter in self._parameters.items()
             for key, tensor in self._optimizer.state[parameter].items()
         }
         return {
@@ -203,6 +170,7 @@ class DQN:
             "online": Download(self.online.state_dict(), self.device),
             "target": Download(self.target.state_dict(), self.device),
             "optimizer": Download(optimizer, self.device),
+            self._loss_group: Download(self.loss_module.state_dict(), self.device),
         }
 
     def set_state(self, groups: Mapping[str, Mapping[str, Array]], updates: int) -> None:
@@ -210,51 +178,24 @@ class DQN:
         self.averaged.set_state(groups["policy"])
         self.online.set_state(groups["online"])
         self.target.set_state(groups["target"])
-        parameters = dict(self.online.named_parameters())
+        if saved := groups.get(self._loss_group):
+            with blaming(f"loading the saved state of {self.settings.learner.loss}"):
+                self.loss_module.load_state_dict({k: torch.tensor(it) for k, it in saved.items()})
+        numbers = {name: number for number, name in enumerate(self._parameters)}
         state: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for path, array in groups["optimizer"].items():
-            name, key = path.split("/")
-            tensor = torch.tensor(array)
-            if tensor.dim() == 4:
-                # Fused Adam walks a parameter and its moments in memory order, unchecked.
-                tensor = torch.empty_like(parameters[name]).copy_(tensor)
-            state[list(parameters).index(name)][key] = tensor
+            (name, key), tensor = path.split("/"), torch.tensor(array)
+            if name in numbers:
+                if tensor.dim() == 4:
+                    # Fused Adam walks a parameter and its moments in memory order, unchecked.
+                    tensor = torch.empty_like(self._parameters[name]).copy_(tensor)
+                state[numbers[name]][key] = tensor
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
 
-    @torch.no_grad()
-    def _targets(self, prepared: Prepared) -> tuple[Tensor, Tensor]:
-        """Values or distributions, and how much of score's the support's ends cut off."""
-        (batch, _, next_inputs, next_values), online = prepared, self.online
-        if self._has_own_network:  # It may have dropout, or keep statistics of its batches.
-            online.eval()
-        if next_values is None:
-            next_values = NextValues.of(online, next_inputs)
-        next_predictions, next_q, next_support = next_values
-        chooser = next_q = online.optimistic(next_q, next_inputs)
-        if self._settings.double:
-            latest = online.predict(next_inputs)
-            chooser = online.optimistic(online.q_values(latest), next_inputs)
-            # Novelty is soon gone, so its values do not wait for the target's next sync.
-            next_q = _with_novelty_of(chooser, next_q)
-            next_predictions = _with_novelty_of(latest, next_predictions)
-        if self._has_own_network:
-            online.train()
-        next_actions = best_actions(chooser, self._head_units)
-        if self._is_distributional:
-            probabilities = taken(next_predictions, next_actions).exp()
-            moved = td_targets(batch.returns[..., None], batch.discounts[..., None], next_support)
-            distributions, cut = projected(moved, probabilities, online.support)
-            return distributions, cut[:, SCORE].mean()
-        targets = td_targets(batch.returns, batch.discounts, taken(next_q, next_actions))
-        return targets.maximum(batch.bounds), targets.new_zeros(())
-
-    def _sample_weights(self, batch: Batch) -> Tensor:
-        if not self._is_table:
+    def _sample_weights(self, batch: RawBatch) -> Tensor:
+        if not self.settings.network.is_table:
             return batch.importance_weights
-        alpha, decay_visits = self._optimizer.param_groups[0]["lr"], self._settings.decay_visits
-        entries = self.online.visits, batch.observations, batch.actions
-        return batch.importance_weights * table_step_shares(*entries, alpha, decay_visits)
-
-
-def _with_novelty_of(source: Tensor, heads: Tensor) -> Tensor:
-    return torch.cat([heads[:, :NOVELTY], source[:, NOVELTY:]], dim=1)
+        alpha, entries = self._optimizer.param_groups[0]["lr"], (batch.observations, batch.actions)
+        decay_visits = self.settings.learner.decay_visits
+        shares = table_step_shares(self.online.visits, *entries, alpha, decay_visits)
+        return batch.importance_weights * shares

@@ -3,15 +3,11 @@
 They wait in the run folder, so that neither a slow evaluator nor a stop skips one.
 """
 
-import io
 import logging
 import math
 from pathlib import Path
 
-import numpy as np
 import safetensors.numpy
-from PIL import Image
-from torch.utils.tensorboard import SummaryWriter
 
 from qfleet.core.checkpoints import Checkpoint, load_best, read_file, write_file
 from qfleet.core.errors import Damaged
@@ -71,14 +67,9 @@ class DueEvaluations:
         return self._folder.due_policies / f"{steps:016d}.safetensors"
 
 
-def chart_evaluation(writer: SummaryWriter, evaluation: EvaluationResult) -> None:
-    writer.add_scalar("eval/score", evaluation.mean_score, evaluation.steps)
-    if evaluation.png:
-        pixels = np.asarray(Image.open(io.BytesIO(evaluation.png), formats=["PNG"]))
-        writer.add_image("eval/values", pixels, evaluation.steps, dataformats="HWC")
-
-
 class EvaluationSchedule:
+    """Has a policy evaluated each time that one falls due. Its thread does the disk's work."""
+
     def __init__(self, settings: Settings, folder: RunFolder, control: Control, dqn: DQN) -> None:
         self._settings, self._control, self._dqn = settings, control, dqn
         self._files = DueEvaluations(folder, settings, dqn.spaces)

@@ -7,29 +7,37 @@ from typing import Any
 
 import torch
 
+from qfleet.agent.networks import has_image_torso
 from qfleet.core.checkpoints import Checkpoint, load_checkpoint
 from qfleet.core.errors import QfleetError
+from qfleet.core.machine import replay_byte_limit
 from qfleet.core.meters import BusyMeter, RateMeter, Timer
 from qfleet.core.run_folder import RunFolder
 from qfleet.core.settings import Settings
-from qfleet.core.spaces import Spaces
+from qfleet.core.spaces import Array, Spaces
 from qfleet.core.status import MOST_DUE_EVALUATIONS, State, Status, saved_status, write_status
+from qfleet.exploration.bonus import reward_unit
+from qfleet.exploration.pictures import Places
 from qfleet.replay.channels.connection import Address, RedisError
 from qfleet.replay.channels.control import Control, with_actors
 from qfleet.replay.channels.observations import fetch_observations
 from qfleet.replay.channels.store import SegmentStore
+from qfleet.replay.log import SegmentLog
 from qfleet.replay.ratio import ReplayRatio
 
 from .background import Background
 from .device.batches import BatchLoader
+from .device.frame_cache import FrameCache, cached_frames
 from .dqn import DQN, finite_arrays
 from .evaluations import EvaluationSchedule
 from .ingest.intake import Ingest
+from .ingest.window import Arrival, Window
 from .metrics.charts import Charts
+from .metrics.episodes import Episodes
 from .metrics.notices import Notices
 from .publisher import Publisher
 from .saver import Saver
-from .trainer import Trainer, UpdateResult
+from .trainer import Trainer
 
 
 class Learner:
@@ -48,37 +56,47 @@ class Learner:
         device: str,
         may_capture: bool = True,
     ) -> None:
-        self._settings = settings
-        self._folder = folder
-        self._store = SegmentStore(address)
-        self._control = Control(address)
+        self._settings, self._folder = settings, folder
+        self._store, self._control = SegmentStore(address), Control(address)
 
         saved = load_checkpoint(folder, is_resume=True)
         counters = saved.description if saved else {}
-        self.dqn = DQN(settings, spaces, torch.device(device))
+        state = counters.get("ingest", {})
+        self.dqn = dqn = DQN(settings, spaces, torch.device(device))
         if saved:
-            self.dqn.set_state(saved.groups, counters["updates"])
-        self.ingest = Ingest(settings, folder, self._store, saved, self.dqn)
-        self.dqn.note_largest_reward(self.ingest.largest_reward)
-        samples_owed = counters.get("samples_owed", 0) if self.ingest.is_warm else 0
-        self._ratio = ReplayRatio(settings, samples_owed)
-        self._ratio.earn(self.ingest.unsaved_warm_steps)
+            dqn.set_state(saved.groups, counters["updates"])
+        self.cache = FrameCache(spaces, cached_frames(settings, spaces, dqn.device), dqn.device)
+        max_bytes = replay_byte_limit(settings, self._store.memory_limit_bytes())
+        window = Window(settings, max_bytes, self.cache, dqn.state_values, state)
+        self.ingest = Ingest(
+            settings, spaces, self._store, SegmentLog(folder.replay), window, state
+        )
+        self.episodes = Episodes(folder, state.get("episodes"))
+        self.places = Places(saved.groups["places"] if saved else None)
+        self._ratio = ReplayRatio(settings)
+        for arrival, is_unsaved in self.ingest.recover(saved):
+            self._tally(arrival, is_unsaved, self.ingest.is_warm)
+        if self.ingest.is_warm and settings.replay.ratio:
+            self._ratio.samples_owed += counters.get("samples_owed", 0)
+        self.episodes.open(self.ingest.steps)
+        dqn.note_largest_reward(self.ingest.largest_reward)
+
         self.samples: int = counters.get("samples", 0)
         reported = _last_report(folder, counters, self.ingest.steps)
         self._eval_score, self._eval_steps = reported.eval_score, reported.eval_steps
         self._notices = Notices(settings.network, reported.env_errors)
-        self._evaluations = EvaluationSchedule(settings, folder, self._control, self.dqn)
-        saved_serial = counters.get("ingest", {}).get("next_serial", 0)
-        self._saver = Saver(folder, self.ingest.log, saved_serial, 60 * settings.checkpoint_minutes)
+        self._evaluations = EvaluationSchedule(settings, folder, self._control, dqn)
+        period_seconds = 60 * settings.checkpoint_minutes
+        self._saver = Saver(folder, self.ingest.log, state.get("next_serial", 0), period_seconds)
         self._saved_steps = self.ingest.steps
 
         self._intake = Background("ingest")
-        self._publisher = Publisher(address, settings.sync, settings.network.is_convolutional)
-        self._charts = Charts(folder.tensorboard, settings, self.ingest.steps, self.ingest.places)
-        loader = BatchLoader(self.ingest.cache, partial(fetch_observations, self._store, spaces))
-        index, search = self.ingest.index, self.ingest.search
+        self._publisher = Publisher(address, settings.sync, has_image_torso(settings, spaces))
+        self._charts = Charts(folder, settings, self.ingest.steps, self.places)
+        fetch, rules = partial(fetch_observations, self._store, spaces), self.ingest.rules
+        self.loader = BatchLoader(self.cache, fetch, rules)
         self._trainer = Trainer(
-            self.dqn, settings, index, loader, search, self._note_update, may_capture
+            dqn, window.index, self.loader, rules, self._note_update, may_capture
         )
         self._busy = BusyMeter()
         self._step_rate, self._sample_rate = RateMeter(self.ingest.steps), RateMeter(self.samples)
@@ -112,10 +130,11 @@ class Learner:
 
     def close(self, state: State, saves: bool) -> None:
         with ExitStack() as stack:
-            for part in self.ingest, self._charts, self._saver, self._trainer, self._evaluations:
+            for part in (
+                *(self.ingest.log, self.episodes, self._charts.board, self._saver, self._trainer),
+                *(self._evaluations, self._publisher, self._intake),
+            ):
                 stack.callback(part.close)
-            stack.callback(self._publisher.close)
-            stack.callback(self._intake.close)
             if saves:
                 with suppress(RedisError):
                     self._intake.wait()
@@ -125,17 +144,17 @@ class Learner:
 
     def status(self) -> Status:
         index, is_on_gpu = self.ingest.index, self.dqn.device.type == "cuda"
-        resident_share = self.ingest.cache.share_held(index.oldest_frame_number)
+        resident_share = self.cache.share_held(index.oldest_frame_number)
         return Status(
             state="training" if self.ingest.is_warm else "warming up",
             steps=self.ingest.steps,
             updates=self.dqn.updates,
             samples=self.samples,
-            episodes=self.ingest.episodes.count,
+            episodes=self.episodes.count,
             seconds=self.ingest.seconds,
             steps_per_second=self._step_rate.per_second(self.ingest.steps),
             samples_per_second=self._sample_rate.per_second(self.samples),
-            score=self.ingest.episodes.recent_score,
+            score=self.episodes.recent_score,
             eval_score=self._eval_score,
             eval_steps=self._eval_steps,
             evaluations_due=len(self._evaluations.due),
@@ -146,8 +165,8 @@ class Learner:
             replay_bytes=index.encoded_bytes,
             replay_is_at_byte_limit=index.is_at_byte_limit,
             gpu_frames_share=resident_share if is_on_gpu else None,
-            places=len(self.ingest.places),
-            rooms=len(self.ingest.places.rooms),
+            places=len(self.places),
+            rooms=len(self.places.rooms),
         )
 
     def save(self) -> None:
@@ -158,7 +177,7 @@ class Learner:
         self._admit_arrivals()
         self._trainer.read_results()
         self._saved_steps = self.ingest.steps
-        networks, ingest_state = self.dqn.get_state(), self._intake.start(self.ingest.get_state)
+        networks, ingest_state = self.dqn.get_state(), self._intake.start(self._ingest_state)
         counters = {
             **self.dqn.spaces.to_description(),
             "updates": self.dqn.updates,
@@ -175,6 +194,14 @@ class Learner:
             return Checkpoint(counters | {"ingest": description}, groups)
 
         self._saver.start(collect, self.ingest.oldest_needed_serial)
+
+    def _ingest_state(self) -> tuple[dict[str, Any], dict[str, dict[str, Array]]]:
+        description, groups = self.ingest.get_state()
+        description["episodes"], groups["places"] = (
+            self.episodes.get_state(),
+            self.places.get_state(),
+        )
+        return description, groups
 
     @property
     def _waits_for_evaluator(self) -> bool:
@@ -210,11 +237,22 @@ class Learner:
         while self.ingest.arrivals:
             was_warm, steps_before = self.ingest.is_warm, self.ingest.steps
             arrival = self.ingest.admit_next()
+            self._tally(arrival, is_new=True, is_warm=was_warm)
             self._evaluations.note_steps(steps_before, self.ingest.steps)
-            if was_warm:
-                self._ratio.earn(arrival.segment.new_steps)
-            self._charts.note_arrival(arrival)
+            self._charts.note_arrival(self.ingest.steps, arrival.segment, arrival.novelty)
         return True
+
+    def _tally(self, arrival: Arrival, is_new: bool, is_warm: bool) -> None:
+        """A segment that is not new comes from the log, and the checkpoint has counted it."""
+        segment = arrival.segment
+        if segment.ends_episode:
+            self.episodes.add(arrival.record, segment, is_counted=not is_new)
+        if is_new:
+            self._ratio.earn(is_warm * segment.new_steps)
+            self.places.add(segment.places)
+            if self._settings.network.is_table:
+                new = slice(segment.carried_steps, len(segment.actions))
+                self.dqn.count_visits(segment.frames[new], segment.actions[new])
 
     def _update(self) -> None:
         self._trainer.update(self.ingest.steps)
@@ -225,15 +263,14 @@ class Learner:
         if self.dqn.updates == self._settings.learner.publish_updates:
             self._evaluations.request(self.ingest.steps)
 
-    def _note_update(self, result: UpdateResult) -> None:
-        self._charts.note_update(result)
-        self._notices.note_update(result)
+    def _note_update(self, scalars: dict[str, float]) -> None:
+        self._charts.note_update(scalars)
+        self._notices.note_update(scalars)
 
     def _send_weights(self) -> None:
-        ingest = self.ingest
-        self._publisher.send_weights(
-            ingest.steps, ingest.search.is_on, ingest.reward_unit, self.dqn.weights
-        )
+        unit = reward_unit(self._settings, self.ingest.largest_reward)
+        signal = self.ingest.rules.signal() | {"reward_unit": unit}
+        self._publisher.send_weights(self.ingest.steps, signal, self.dqn.weights)
 
     def report(self, is_last: bool = False, waits: bool = False) -> None:
         self._publisher.send_status(status := self.status(), waits)
@@ -241,11 +278,12 @@ class Learner:
         while self._publisher.evaluations:
             if self._evaluations.settle(evaluation := self._publisher.evaluations.popleft()):
                 self._eval_score, self._eval_steps = evaluation.mean_score, evaluation.steps
-                self._charts.note_evaluation(evaluation)
+                self._charts.board.add_evaluation(evaluation)
         while self._publisher.env_errors:
             self._notices.note_env_error(self._publisher.env_errors.popleft())
         while self._publisher.clips:
-            self._charts.note_clip(self._publisher.clips.popleft())
+            clip = self._publisher.clips.popleft()
+            self._charts.board.add_picture(clip.steps, "eval/clip", clip.gif)
         if self._chart_timer.is_due() or is_last:
             self._charts.report(with_actors(status, self._publisher.actors), is_last)
             self._saver.note_status(status.at_rest("killed"))

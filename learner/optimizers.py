@@ -30,6 +30,22 @@ def make_optimizer(
             return torch.optim.Adam(parameters, rate, eps=epsilon, fused=True, capturable=is_cuda)
 
 
+def table_step_shares(
+    visits: Tensor, states: Tensor, actions: Tensor, alpha: Tensor, decay_visits: int
+) -> Tensor:
+    """The share of the learning rate that each sample gets: c / (c + n - 1) at its entry's visit n.
+
+    Samples of one entry in one batch all start from its old value. So that together they cannot
+    overshoot, their rates add up to 1 at most.
+    """
+    ones = torch.ones_like(states)
+    repeats = torch.zeros_like(visits).index_put_((states, actions), ones, accumulate=True)
+    most = 1 / (alpha * repeats[states, actions])
+    if not decay_visits:
+        return most.clamp(max=1)
+    return most.minimum(decay_visits / (decay_visits + visits[states, actions].clamp(min=1) - 1))
+
+
 @contextmanager
 def flushing_subnormals() -> Iterator[None]:
     """A dead unit's moments decay into subnormal numbers, on which a CPU is many times slower."""

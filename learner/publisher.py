@@ -27,13 +27,11 @@ class Publisher:
         self.has_evaluator = False
 
     def send_weights(
-        self, steps: int, is_searching: bool, reward_unit: float, download: Callable[[], Download]
+        self, steps: int, signal: dict[str, float], download: Callable[[], Download]
     ) -> None:
         """Does nothing while the last ones are still on their way."""
         if self._weights_thread.is_idle():
-            self._weights_thread.start(
-                self._send_weights, steps, is_searching, reward_unit, download()
-            )
+            self._weights_thread.start(self._send_weights, steps, signal, download())
         if self._waits:
             self._weights_thread.wait()
 
@@ -47,11 +45,9 @@ class Publisher:
         self._weights_thread.close()
         self._status_thread.close()
 
-    def _send_weights(
-        self, steps: int, is_searching: bool, reward_unit: float, download: Download
-    ) -> None:
+    def _send_weights(self, steps: int, signal: dict[str, float], download: Download) -> None:
         weights = Weights.pack(steps, finite_arrays(download), self._halves_weights)
-        self._weights.publish(weights._replace(is_searching=is_searching, reward_unit=reward_unit))
+        self._weights.publish(weights._replace(signal=signal))
 
     def _exchange(self, status: Status) -> None:
         self._control.publish_status(status)

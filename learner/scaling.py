@@ -6,8 +6,8 @@ Every quantity here is proportional to the rewards, so a task and its multiples 
 import torch
 from torch import Tensor, nn
 
-from qfleet.agent.networks import SCORE, QNetwork
-from qfleet.core.settings import NetworkSettings
+from qfleet.agent.networks import QNetwork
+from qfleet.core.settings import SCORE, NetworkSettings
 
 WINDOW_UPDATES = 300
 # The scale while no reward has been seen, so that the first one of any size outweighs the noise.
@@ -49,14 +49,17 @@ class ValueScaling:
             self._scale[:] = self._least_scale
             self._shift[:] = self._centring(self._scale)
 
-    def follow(self, targets: Tensor) -> None:
+    def follow(self, targets: Tensor, cut_off: Tensor | None = None) -> None:
+        """A loss that does not say what the support has cut off is judged by its targets."""
+        if self._settings.atoms > 1:
+            if cut_off is None:
+                cut_off = (targets.abs() - self._scale * self._reach).relu().mean()
+            self._rescale(self._shift, self._scale + cut_off / self._reach)
+            return
         rate, deviations = 1 / WINDOW_UPDATES, (targets - self._shift) / self._scale
         drift = rate * deviations.mean()
         variance = 1 - rate + rate * deviations.square().mean() - drift.square()
         self._rescale(self._shift + self._scale * drift, self._scale * variance.sqrt())
-
-    def widen(self, cut: Tensor) -> None:
-        self._rescale(self._shift, self._scale + cut / self._reach)
 
     @torch.no_grad()
     def _rescale(self, shift: Tensor, scale: Tensor) -> None:

@@ -3,15 +3,14 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
 from qfleet.core.schedules import learning_rate, random_shifts
-from qfleet.core.settings import Settings
 from qfleet.core.spaces import Array
-from qfleet.exploration.search import Search
-from qfleet.replay.transitions import Draw
+from qfleet.exploration.rules import ReplayRules
+from qfleet.replay.index import ReplayIndex
 
 from .device.batches import BatchLoader
 from .device.steps import make_step
@@ -24,44 +23,23 @@ _INPUT_FIT_SAMPLES = 1024
 _SAMPLING_SEEDS = 3
 
 
-class Index(Protocol):
-    def draw(self, size: int, rng: np.random.Generator, steps: int) -> Draw: ...
-
-    def update_priorities(self, numbers: Array, td_errors: Array) -> None: ...
-
-
-class UpdateResult(NamedTuple):
-    loss: Array
-    gradient_norm: Array
-    mean_q: Array
-    """One for each head."""
-    td_errors: Array
-    """One for each sample: the heads' absolute errors, weighted as in the loss."""
-    cut: Array
-    """The mean of what a distribution's support cut off score's targets."""
-
-
 class Trainer:
     """Draws happen on the caller's thread, so the batches do not depend on timing."""
 
     def __init__(
         self,
         dqn: DQN,
-        settings: Settings,
-        index: Index,
+        index: ReplayIndex,
         loader: BatchLoader,
-        search: Search,
-        on_result: Callable[[UpdateResult], None],
+        rules: ReplayRules,
+        on_scalars: Callable[[dict[str, float]], None],
         may_capture: bool = True,
     ) -> None:
-        self._dqn = dqn
-        self._settings = settings.learner
-        self._index = index
-        self._loader = loader
-        self._search = search
-        self._on_result = on_result
-        self._step = make_step(dqn, settings.learner, may_capture)
-        self._rng = np.random.default_rng([settings.seed, _SAMPLING_SEEDS, dqn.updates])
+        self._dqn, self._settings = dqn, dqn.settings.learner
+        self._index, self._loader, self._rules = index, loader, rules
+        self._on_scalars = on_scalars
+        self._step = make_step(dqn, may_capture)
+        self._rng = np.random.default_rng([dqn.settings.seed, _SAMPLING_SEEDS, dqn.updates])
         self._thread = ThreadPoolExecutor(1, "prefetch")
         self._next: Future[tuple[Array, Any]] | None = None
         self._in_flight: deque[tuple[Array, Download]] = deque()
@@ -70,7 +48,8 @@ class Trainer:
         dqn = self._dqn
         if dqn.updates == 0:
             sample = self._index.draw(_INPUT_FIT_SAMPLES, self._rng, steps)
-            dqn.fit(self._loader.load(sample, np.zeros((_INPUT_FIT_SAMPLES, 2), int)))
+            no_shifts = np.zeros((_INPUT_FIT_SAMPLES, 2), int)
+            dqn.fit(self._loader.load(sample, no_shifts))
         numbers, staged = (self._next or self._prefetch(steps)).result()
         dqn.resample_noise(self._rng)
         self._next = self._prefetch(steps)
@@ -84,9 +63,9 @@ class Trainer:
     def read_results(self, leave: int = 0) -> None:
         while len(self._in_flight) > leave:
             numbers, readings = self._in_flight.popleft()
-            result = UpdateResult(**finite_arrays(readings))
-            self._index.update_priorities(numbers, result.td_errors)
-            self._on_result(result)
+            arrays = finite_arrays(readings)
+            self._index.update_priorities(numbers, arrays.pop("priorities"))
+            self._on_scalars({name: float(value) for name, value in arrays.items()})
 
     def settle(self) -> None:
         """Wait until the prefetch thread has let go of the frames and the target network."""
@@ -99,7 +78,7 @@ class Trainer:
     def _prefetch(self, steps: int) -> Future[tuple[Array, Any]]:
         draw = self._index.draw(self._settings.batch_size, self._rng, steps)
         shifts = random_shifts(self._settings, steps, self._rng)
-        shifts[self._search.needs_exact_positions(draw.transitions)] = 0
+        shifts *= self._rules.may_shift(draw)[:, None]
         return self._thread.submit(
             lambda: (draw.numbers, self._step.stage(self._loader.load(draw, shifts)))
         )

@@ -18,7 +18,7 @@ class Source:
     spaces: Spaces
     ids: Iterator[SegmentId]
     actor_slot: int
-    game: int
+    env: int
 
 
 class SegmentBuilder:
@@ -29,7 +29,7 @@ class SegmentBuilder:
         self._segment_steps = segment_steps
         self._n_steps = n_steps
         self._held_since = 0.0
-        self.novelty_weight = 0.0
+        self.tag = 0.0
         self.begin_episode(observation)
 
     def begin_episode(self, observation: Array) -> None:
@@ -75,8 +75,8 @@ class SegmentBuilder:
             spaces=self._source.spaces,
             id=next(self._source.ids),
             actor_slot=self._source.actor_slot,
-            game=self._source.game,
-            novelty_weight=self.novelty_weight,
+            env=self._source.env,
+            tag=self.tag,
             ending=ending,
             carried_steps=self._carried_steps,
             episode_score=self._episode_score,

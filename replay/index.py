@@ -102,9 +102,9 @@ class ReplayIndex:
         self._transitions["bounds"][slots] = bounds[still_held]
         self._priorities.set(slots, np.full(len(slots), self._top_priority))
 
-    def retire_search(self) -> None:
-        """Draw none of a search's steps again."""
-        slots = np.flatnonzero(self._transitions["is_search"])
+    def retire(self, label: int) -> None:
+        """Draw no transition with this label again."""
+        slots = np.flatnonzero(self._transitions["label"] == label)
         self._priorities.set(slots, np.zeros(len(slots)))
 
     def get_state(self) -> dict[str, Array]:

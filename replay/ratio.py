@@ -6,11 +6,11 @@ from qfleet.core.settings import Settings
 class ReplayRatio:
     """New steps earn samples, and updates spend them. The warm-up earns nothing."""
 
-    def __init__(self, settings: Settings, samples_owed: float = 0.0) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._samples_per_step = settings.replay.ratio
         self._batch_size = settings.learner.batch_size
-        self.samples_owed = samples_owed if self._samples_per_step else 0.0
+        self.samples_owed = 0.0
 
     @property
     def owes_update(self) -> bool:

@@ -11,9 +11,10 @@ import numpy as np
 import zstandard
 
 from qfleet.core.errors import Damaged
-from qfleet.core.run_folder import FORMAT_VERSION, check_format
+from qfleet.core.run_folder import check_format
 from qfleet.core.spaces import Array, Spaces
 
+FORMAT_VERSION = 1
 # Longer blocks compress better, but a sample has to decode every block that it touches.
 BLOCK_FRAMES = 12
 
@@ -45,9 +46,10 @@ class Segment:
     """The run's, and so not among the bytes."""
     id: SegmentId
     actor_slot: int
-    game: int
+    env: int
     """The game's number in the fleet."""
-    novelty_weight: float
+    tag: float
+    """What the actor's behaviour calls the episode. 0 is play for score alone."""
     ending: Ending
     carried_steps: int
     """Leading steps repeated from the game's last segment, where their n-step returns were open."""
@@ -90,8 +92,8 @@ class Segment:
             FORMAT_VERSION,
             *self.id,
             self.actor_slot,
-            self.game,
-            self.novelty_weight,
+            self.env,
+            self.tag,
             self.ending,
             self.carried_steps,
             len(self.actions),
@@ -111,8 +113,8 @@ class Segment:
         body = encoded[_SEAL_BYTES:]
         if encoded[:_SEAL_BYTES] != _seal(body):
             raise Damaged("a segment", "its checksum is wrong")
-        check_format(int.from_bytes(body[:2], "little"), "a replay segment")
-        _, actor, sequence, slot, game, weight, *rest = _HEADER.unpack_from(body)
+        check_format(int.from_bytes(body[:2], "little"), "a replay segment", FORMAT_VERSION)
+        _, actor, sequence, slot, env, tag, *rest = _HEADER.unpack_from(body)
         ending, carried_steps, steps, episode_score, episode_steps = rest
         blocks = -(-(spaces.stack_frames + steps) // BLOCK_FRAMES)
         layout = np.dtype(
@@ -124,8 +126,8 @@ class Segment:
             spaces=spaces,
             id=SegmentId(actor, sequence),
             actor_slot=slot,
-            game=game,
-            novelty_weight=weight,
+            env=env,
+            tag=tag,
             ending=Ending(ending),
             carried_steps=carried_steps,
             episode_score=episode_score,

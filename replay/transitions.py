@@ -72,10 +72,10 @@ def transition_dtype(heads: int) -> np.dtype[np.void]:
             ("returns", np.float32, (heads,)),
             # Each head's gamma to the number of rewards summed, or 0 where the game ended.
             ("discounts", np.float32, (heads,)),
-            # What the target must reach, since an explorer earned as much from there.
+            # The least that each head's target may be.
             ("bounds", np.float32, (heads,)),
-            # An explorer's step, in a game whose rewards are sparse.
-            ("is_search", bool),
+            # What the replay rules call the step. Replay gives it no meaning.
+            ("label", np.uint8),
         ]
     )
 

@@ -17,7 +17,7 @@ from qfleet.core.checkpoints import load_checkpoint
 from qfleet.core.errors import QfleetError
 from qfleet.core.spaces import Spaces
 from qfleet.core.status import Status
-from qfleet.deploy.supervise.restarts import Strikes
+from qfleet.deploy.restarts import Strikes
 from qfleet.deploy.supervise.servers import own_redis_address
 from qfleet.envs.toy.catch import CatchEnvs
 from qfleet.exploration.pictures import Places

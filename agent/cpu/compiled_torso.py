@@ -15,7 +15,8 @@ from torch import nn
 from qfleet.agent.networks import QNetwork
 from qfleet.core.spaces import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
 
-from .simd import LANES, add_product, at_least, load, store
+from . import LANES
+from .simd import add_product, at_least, load, store
 from .windows import window_layout
 
 _SIDE = FRAME_SHAPE[0]

@@ -10,8 +10,7 @@ import safetensors.numpy
 from torch import nn
 
 from qfleet.agent.networks import QNetwork
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import FRAME_BYTES, STACK_FRAMES, Array, Spaces
+from qfleet.core.spaces import FRAME_BYTES, STACK_FRAMES, Array
 
 from .compiled_torso import CompiledTorso
 
@@ -19,8 +18,8 @@ from .compiled_torso import CompiledTorso
 class LeanPolicy:
     """Gives the values that `QNetwork` gives, once it has weights."""
 
-    def __init__(self, settings: Settings, spaces: Spaces) -> None:
-        network = QNetwork(settings, spaces)
+    def __init__(self, network: QNetwork) -> None:
+        settings = network.settings
         self._torso = CompiledTorso(network)
         self._heads, self._is_dueling = settings.heads, settings.network.dueling
         modules = network.named_modules()

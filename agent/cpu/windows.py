@@ -6,7 +6,7 @@ gradients are those of a whole pass, but for the order of the sums.
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numba
 import numpy as np
@@ -14,13 +14,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from qfleet.agent.layers import TORSOS
 from qfleet.core.spaces import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
 
-# Pixels are compared four at a time. A first layer's kernel and stride are multiples of that.
-_WORD_PIXELS = 4
-_FRAME_WORDS = FRAME_BYTES // _WORD_PIXELS
-_HASH_FACTORS = np.random.default_rng(0).integers(2**32, size=1024, dtype=np.uint32) | 1
+from . import LARGEST_KERNEL, WORD_PIXELS
+
+_FRAME_WORDS = FRAME_BYTES // WORD_PIXELS
+_HASH_FACTORS = np.random.default_rng(0).integers(2**32, size=LARGEST_KERNEL**2 + 1, dtype="u4") | 1
+
+# The kernel and the stride of each convolution.
+WindowShapes: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Windows(NamedTuple):
@@ -50,16 +52,16 @@ def _rows(table: Tensor, numbers: Array) -> Tensor:
 
 
 def find_windows(
-    torso: str, pixels: Tensor, mean_frame: Tensor, scale: float, offsets: Tensor | None
+    windows: WindowShapes, pixels: Tensor, mean_frame: Tensor, scale: float, offsets: Tensor | None
 ) -> Windows:
     """Those of `scaled_pixels` with the same arguments."""
     rolls = np.zeros(len(pixels), int) if offsets is None else offsets.numpy()
-    mean, ((corners, window), *layouts) = mean_frame.numpy(), _layouts(torso)
+    mean, ((corners, window), *layouts) = mean_frame.numpy(), _layouts(windows)
     words = _rolled_words(pixels.contiguous().numpy(), rolls, bool(mean.any()))
     planes = np.arange(STACK_FRAMES + 1, dtype=np.uint32)[:, None] * _FRAME_WORDS
     # Of the last plane, which holds origins, one word is enough.
-    key = (planes + window[::_WORD_PIXELS] // _WORD_PIXELS).ravel()[: len(window) + 1]
-    numbers, table = _distinct(words, corners // _WORD_PIXELS, key)
+    key = (planes + window[::WORD_PIXELS] // WORD_PIXELS).ravel()[: len(window) + 1]
+    numbers, table = _distinct(words, corners // WORD_PIXELS, key)
     first, later = _scaled(table, window, np.tile(mean, 2), scale), []
     for corners, window in layouts:
         numbers, table = _distinct(numbers, corners, window)
@@ -75,9 +77,9 @@ def window_layout(side: int, channels: int, kernel: int, stride: int) -> tuple[A
 
 
 @cache
-def _layouts(torso: str) -> list[tuple[Array, Array]]:
+def _layouts(windows: WindowShapes) -> list[tuple[Array, Array]]:
     layouts, side = [], FRAME_SHAPE[0]
-    for _, kernel, stride in TORSOS[torso].convolutions:
+    for kernel, stride in windows:
         corners, window = window_layout(side, 1, kernel, stride)
         layouts.append((corners.ravel(), window))
         side = len(corners)
@@ -95,7 +97,7 @@ def _rolled_words(pixels: Array, offsets: Array, has_mean: bool) -> Array:
             _copy(pixels[n, frame, split:], rolled)
             _copy(pixels[n, frame, :split], rolled[FRAME_BYTES - split :])
         for word in range(_FRAME_WORDS):
-            origin = np.uint32(split + _WORD_PIXELS * word) % np.uint32(FRAME_BYTES)
+            origin = np.uint32(split + WORD_PIXELS * word) % np.uint32(FRAME_BYTES)
             words[n, STACK_FRAMES, word] = origin if has_mean else 0
     return words.reshape(len(pixels), (STACK_FRAMES + 1) * _FRAME_WORDS)
 

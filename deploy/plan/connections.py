@@ -94,15 +94,13 @@ def _redis_address(url: str) -> Address:
 
 
 def _reach_ray(address: str) -> tuple[str, str]:
-    """The head's address as Ray spells it, and this machine's on the way there."""
-    from ray._private.services import canonicalize_bootstrap_address
+    """The head's address, and this machine's on the way there."""
+    from qfleet.deploy.ray.pool_process import find_head
 
     if address.startswith("ray://"):
         raise QfleetError("--ray takes the head's HOST:PORT or auto, on a machine of the cluster")
+    head = parse_endpoint(find_head(address), _RAY_PORT)
     try:
-        if address != "auto":
-            address = str(parse_endpoint(address, _RAY_PORT))
-        head = parse_endpoint(canonicalize_bootstrap_address(address) or "")
         with socket.create_connection(head, timeout=5) as connection:
             return str(head), connection.getsockname()[0]
     except OSError as error:

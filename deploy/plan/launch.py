@@ -30,7 +30,6 @@ from .recipe import check_fit, settle
 REDIS_BYTES_PER_IMAGE_STEP = 600
 REDIS_BYTES_BESIDE_A_FRAME = 100
 INDEX_BYTES_PER_STEP = 70
-ACTOR_BYTES = 400 * 10**6
 # The supervisor, Ray's own processes, the learner and TensorBoard.
 BASE_BYTES = 1500 * 10**6
 # An actor steps its copies in turn, so with steps this slow, more copies only delay the first data.
@@ -82,7 +81,7 @@ def plan_from(
         code=UserCode.collect(names_in(to_values(settings))),
         learner_threads=settings.learner.threads or max(1, min(4, spare_cores)),
         actors=actors,
-        room_for_actors=max(1, spare_bytes // ACTOR_BYTES),
+        room_for_actors=max(1, spare_bytes // machine.ACTOR_BYTES),
         start_seconds=start_seconds,
         is_exclusive=is_exclusive,
     )

@@ -7,6 +7,7 @@ from gymnasium.spaces import Discrete
 from qfleet.core import user_code
 from qfleet.core.config import Values, to_settings, to_values
 from qfleet.core.errors import QfleetError
+from qfleet.core.parts import IMAGE_TORSOS, LOSSES, REWARDS
 from qfleet.core.presets import EXPECTED_RETURNS, PRESETS
 from qfleet.core.settings import Settings
 from qfleet.core.spaces import Spaces
@@ -44,20 +45,27 @@ def check_fit(settings: Settings, spaces: Spaces) -> None:
             raise QfleetError(f"{key} is for Gymnasium environments, and not for {settings.env}")
     if network.is_linear and network.scale_values:
         raise QfleetError(f"network.scale-values needs a hidden layer, which {network.torso} lacks")
-    if settings.bonus.model:
-        from qfleet.exploration.counts.pseudo_counts import try_out
-
-        try_out(settings.bonus, spaces)
-    if network.module:
-        from qfleet.agent.networks import QNetwork
-
-        QNetwork(settings, spaces)
-    elif network.is_convolutional != (spaces.kind == "image"):
-        fitting = "small or nature" if spaces.kind == "image" else "mlp or linear"
+    if not network.is_users and (network.torso in IMAGE_TORSOS) != (spaces.kind == "image"):
+        fitting = " or ".join(IMAGE_TORSOS) if spaces.kind == "image" else "mlp or linear"
         raise QfleetError(
             f"{settings.env} has {spaces}, which network.torso = {network.torso!r} cannot take; "
             f"choose a preset with the {fitting} torso"
         )
+    _try_users_parts(settings, spaces)
+
+
+def _try_users_parts(settings: Settings, spaces: Spaces) -> None:
+    """PyTorch is slow to import, so a run without such parts does not wait for it here."""
+    if settings.callback:
+        user_code.load_function(settings.callback)
+    if settings.bonus.model or settings.bonus.reward not in REWARDS:
+        from qfleet.exploration.rewards import try_reward
+
+        try_reward(settings, spaces)
+    if settings.network.is_users or settings.learner.loss not in LOSSES:
+        from qfleet.learner.agreement import try_update
+
+        try_update(settings, spaces)
 
 
 def _with_own_names(given: Values) -> Values:
@@ -112,7 +120,8 @@ def _for_the_rewards(settings: Settings, given: Values) -> Values:
 
 
 def _fitting_preset(env: Env, given: Values) -> str:
-    space, has_own_network = env.observation_space, "network.module" in given
+    space = env.observation_space
+    has_own_network = "network.module" in given or "network.torso" in given
     if preset := _PRESET_OF_TORSO.get(str(given.get("network.torso"))):
         return preset
     if "features" in given or "features" in env.metadata:

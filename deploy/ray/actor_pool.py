@@ -17,7 +17,7 @@ from qfleet.core.meters import Timer
 from qfleet.core.status import Status, saved_status
 from qfleet.deploy.job import Job, Launch, patience_seconds
 from qfleet.deploy.processes import end_workers
-from qfleet.deploy.supervise.restarts import Strikes
+from qfleet.deploy.restarts import Strikes
 from qfleet.replay.channels.control import Control, Heartbeat
 from qfleet.replay.channels.store import SegmentStore
 

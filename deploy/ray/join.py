@@ -2,20 +2,22 @@
 
 import logging
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from qfleet.core.errors import QfleetError
 from qfleet.deploy.job import Endpoint
 from qfleet.deploy.locks import private_folder
-from qfleet.deploy.processes import Child, end_workers, python_module
-from qfleet.deploy.supervise.restarts import describe_exit
-from qfleet.deploy.supervise.signals import StopSignals
+from qfleet.deploy.processes import Child, end_workers
+from qfleet.deploy.restarts import Service
+from qfleet.deploy.signals import StopSignals
 
 from .handshake import HANDSHAKE_SECONDS, check_versions, handshake
-from .node import prepare_node
+from .node import start_node
 
 _SECONDS_TO_LEAVE = 3
-_MOST_FAILED_STARTS = 5
 _SECONDS_OF_A_GOOD_START = 120
 
 logger = logging.getLogger(__name__)
@@ -30,33 +32,28 @@ def join(head: Endpoint, secret: str, slots: int) -> int:
             while not signals.received and member.look():
                 time.sleep(HANDSHAKE_SECONDS)
         finally:
-            member.leave()
+            member.leave(_SECONDS_TO_LEAVE)
     return signals.exit_code
 
 
 class _Member:
     def __init__(self, head: Endpoint, secret: str, slots: int, folder: Path) -> None:
-        self._head = head
-        self._secret = secret
-        self._slots = slots
-        self._folder = folder
-        self._node: Child | None = None
+        self._head, self._secret, self._slots, self._folder = head, secret, slots, folder
+        self._node: Service | None = None
         self._ray_address: str | None = None
-        self._started_at = 0.0
-        self._failed_starts = 0
-        self._is_waiting = False
+        self._raylet: psutil.Process | None = None
+        self._started_at, self._good_starts, self._is_waiting = 0.0, 0, False
 
     def look(self) -> bool:
         """Follow the head. False once its run has finished."""
-        if self._node:
-            self._node.new_output()
+        self._end_node_without_raylet()
         try:
             invitation, own_ip = handshake(self._head, self._secret)
         except OSError as error:
             if not self._is_waiting:
                 logger.info("Waiting for %s to answer (%s)", self._head, error)
             self._is_waiting = True
-            if self._node and not self._node.is_alive:
+            if self._node and self._node.poll() is not None:
                 self.leave()
             return True
         self._is_waiting = False
@@ -65,37 +62,42 @@ class _Member:
             logger.info("The run has finished")
             return False
         if invitation.ray_address != self._ray_address:
-            self.leave(wait_seconds=0)
-            self._ray_address, self._failed_starts = invitation.ray_address, 0
-        if self._node and (code := self._node.process.poll()) is not None:
-            self._note_failure(self._node.last_words or describe_exit(code))
-        if self._ray_address and not self._node:
-            self._start_node(self._ray_address, own_ip)
+            self.leave()
+        if address := invitation.ray_address:
+            self._ray_address, start = address, lambda: self._start_node(address, own_ip)
+            self._node = self._node or Service("this machine's Ray", start, self._count_good_starts)
+            try:
+                self._node.keep_alive()
+            except QfleetError as error:
+                raise QfleetError(
+                    f"{error}\nMachines must reach each other on all ports."
+                ) from None
         return True
 
-    def leave(self, wait_seconds: float = _SECONDS_TO_LEAVE) -> None:
+    def leave(self, wait_seconds: float = 0) -> None:
         """A node that has time to say that it is leaving is dropped at once."""
         if self._node:
-            end_workers(self._node.process.pid)
-            self._node.ask_to_end(wait_seconds)
+            end_workers(self._node.child.process.pid)
+            self._node.child.ask_to_end(wait_seconds)
             self._node.close()
             self._node = None
 
-    def _start_node(self, ray_address: str, own_ip: str) -> None:
-        arguments = str(self._folder), ray_address, own_ip, str(self._slots)
-        command = python_module(f"{__package__}.node_process", *arguments)
-        self._node = Child(command, self._folder, prepare_node(self._folder, self._secret))
-        self._started_at = time.monotonic()
-        logger.info(
-            "Joining %s with %d actor slot%s", self._head, self._slots, "s" * (self._slots > 1)
-        )
+    def _start_node(self, ray_address: str, own_ip: str) -> Child:
+        slots, self._started_at, self._raylet = self._slots, time.monotonic(), None
+        logger.info("Joining %s with %d actor slot%s", self._head, slots, "s" * (slots > 1))
+        return start_node(self._folder, self._secret, ray_address, own_ip, slots)
 
-    def _note_failure(self, cause: str) -> None:
-        self.leave()
-        was_brief = time.monotonic() - self._started_at < _SECONDS_OF_A_GOOD_START
-        self._failed_starts = self._failed_starts + 1 if was_brief else 0
-        if self._failed_starts >= _MOST_FAILED_STARTS:
-            raise QfleetError(
-                f"this machine cannot stay in the Ray cluster at {self._ray_address}. Machines "
-                f"must reach each other on all ports. Last time, {cause}"
-            )
+    def _count_good_starts(self) -> int:
+        self._good_starts += time.monotonic() - self._started_at > _SECONDS_OF_A_GOOD_START
+        return self._good_starts
+
+    def _end_node_without_raylet(self) -> None:
+        """`ray start` outlives a raylet that ends in good order, as one that is dropped does."""
+        if self._node and self._node.child.is_alive:
+            with suppress(psutil.Error):
+                children = psutil.Process(self._node.child.process.pid).children()
+                running = (it for it in children if it.status() != psutil.STATUS_ZOMBIE)
+                raylet = next((it for it in running if it.name() == "raylet"), None)
+                if self._raylet and not raylet:
+                    self._node.child.process.kill()
+                self._raylet = raylet

@@ -91,8 +91,16 @@ def connect(address: str) -> None:
         raise QfleetError(f"cannot use the Ray cluster at {address}: {error}") from None
 
 
-if __name__ == "__main__":
-    run_as_child(main)
+def find_head(address: str) -> str:
+    """As other machines would reach it."""
+    if address == "auto":
+        connect(address)
+        address = str(ray.get_runtime_context().gcs_address)
+        ray.shutdown()
+    host, colon, port = address.strip().partition(":")
+    if host in (LOOPBACK, "localhost"):
+        host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+    return host + colon + port
 
 
 def count_cpus(address: str) -> int:
@@ -101,3 +109,7 @@ def count_cpus(address: str) -> int:
         return int(ray.cluster_resources().get("CPU", 0))
     finally:
         ray.shutdown()
+
+
+if __name__ == "__main__":
+    run_as_child(main)

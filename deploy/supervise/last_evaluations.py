@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import closing
 
 import torch
-from torch.utils.tensorboard import SummaryWriter
 
 from qfleet.actors.evaluation import Evaluation
 from qfleet.agent.policy import Policy
@@ -15,11 +14,11 @@ from qfleet.core.meters import Timer
 from qfleet.core.status import Status, saved_status, write_status
 from qfleet.deploy.job import patience_seconds
 from qfleet.deploy.live_runs import LiveRun
+from qfleet.deploy.signals import StopSignals
 from qfleet.envs.guard import Guard, log_error
-from qfleet.learner.evaluations import DueEvaluations, chart_evaluation
+from qfleet.learner.evaluations import DueEvaluations
+from qfleet.learner.metrics.board import Board
 from qfleet.replay.channels.control import EvaluationResult
-
-from .signals import StopSignals
 
 
 class LastEvaluations:
@@ -46,10 +45,10 @@ class LastEvaluations:
         self._due.add(steps, updates, last.groups["policy"])
         torch.set_num_threads(1)
         signal.signal(signal.SIGALRM, _raise_hung)
-        with SummaryWriter(str(folder.tensorboard)) as writer:
+        with closing(Board(folder, self._launch.settings)) as board:
             for steps in self._due.steps():
                 if evaluation := self._evaluate(steps):
-                    chart_evaluation(writer, evaluation)
+                    board.add_evaluation(evaluation)
                     self._status.eval_score, self._status.eval_steps = evaluation.mean_score, steps
                     write_status(folder, self._status)
                     self._due.settle(evaluation)

@@ -1,5 +1,6 @@
 """The usual way to run: the learner in a process of its own, and another that keeps Ray actors."""
 
+import logging
 import os
 import secrets
 import signal
@@ -12,15 +13,17 @@ from qfleet.core.status import saved_status
 from qfleet.deploy.live_runs import LiveRun
 from qfleet.deploy.processes import KEEP_FREED_MEMORY, Child, end_workers, python_module
 from qfleet.deploy.ray.node import prepare_node
+from qfleet.deploy.restarts import Service, describe_exit
 from qfleet.replay.channels.connection import OUTAGES
 
 from .learner_process import STOPPED
-from .restarts import Service, describe_exit
 
 _POLL_SECONDS = 0.1
 _SECONDS_FOR_ACTORS_TO_STOP = 3
 _SECONDS_FOR_LEARNER_TO_STOP = 60
 _SECONDS_TO_CLOSE_ENVS = 30
+
+logger = logging.getLogger(__name__)
 
 
 class ProcessFleet:
@@ -29,10 +32,10 @@ class ProcessFleet:
         self._folder_lock = folder_lock
         self._token = secret or secrets.token_hex(32)
         self._pool = Service(
-            "Ray", self._start_pool, lambda: saved_status(run.folder).steps, is_shown=True
+            "Ray", self._start_pool, lambda: saved_status(run.folder).steps, logger.warning
         )
         self._learner = Service(
-            "the learner", self._start_learner, self._saved_updates, is_shown=True
+            "the learner", self._start_learner, self._saved_updates, logger.warning
         )
 
     def advance(self) -> bool:
@@ -95,7 +98,7 @@ class ProcessFleet:
             for name in self._run.control.heartbeats():
                 self._run.control.forget(name)
         return Child(
-            python_module(f"{__package__}.keeper_process", str(folder)), folder, environment
+            python_module("qfleet.deploy.ray.pool_process", str(folder)), folder, environment
         )
 
     def _saved_updates(self) -> int:

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -18,6 +19,7 @@ from qfleet.deploy.job import Endpoint
 from qfleet.deploy.locks import private_folder as new_private_folder
 from qfleet.deploy.plan.connections import DEFAULT_PORT, is_free
 from qfleet.deploy.processes import Child, python_module
+from qfleet.deploy.restarts import Service
 from qfleet.replay.channels.connection import Address
 
 from .board_process import SECRET_VARIABLE
@@ -86,48 +88,30 @@ def temporary_redis(ip: str | None = None) -> Iterator[Address]:
             yield address
 
 
-class TensorBoard:
-    """Listens on the first free port from 6006. The run goes on without one that cannot start.
+class TensorBoard(Service):
+    """Listens on the first free port from 6006. The run goes on without one that keeps failing.
 
     It answers only under a secret path, so that other users of the machine cannot read it.
     """
 
     def __init__(self, private_folder: Path, logdir: Path, on_link: Callable[[str], None]) -> None:
-        options = "--host=127.0.0.1", "--load_fast=false", "--window_title=qfleet"
-        self._command = python_module(
-            f"{__package__}.board_process", f"--logdir={logdir}", *options
+        options = f"--logdir={logdir}", "--host=127.0.0.1", "--load_fast=false"
+        command = python_module(f"{__package__}.board_process", *options, "--window_title=qfleet")
+        self._secret, self._on_link, self._is_given_up = secrets.token_hex(16), on_link, False
+        start = partial(
+            Child, command, private_folder, os.environ | {SECRET_VARIABLE: self._secret}
         )
-        self._secret, self._on_link = secrets.token_hex(16), on_link
-        self._private_folder = private_folder
-        self._has_failed = False
-        self._output = self._url = ""
-        self._start()
+        super().__init__("TensorBoard", start, lambda: 0, self._find_link)
 
     def keep_alive(self) -> None:
-        if self._has_failed:
-            return
-        code = self._child.process.poll()
-        output = self._child.new_output()
-        if not self._url:
-            self._output += output
-            if found := re.search(r"http://127\.0\.0\.1:\d+/", self._output):
-                self._url = f"{found[0]}{self._secret}/"
-                self._on_link(self._url)
-                logger.info("TensorBoard: %s", self._url)
-        if code is None:
-            return
-        self.close()
-        if self._url or code < 0:
-            self._start()
-        else:
-            self._has_failed = True
-            logger.warning("TensorBoard did not start:\n%s", self._output)
+        try:
+            if not self._is_given_up:
+                super().keep_alive()
+        except QfleetError as error:
+            self._is_given_up = True
+            logger.warning("%s", error)
 
-    def close(self) -> None:
-        self._child.close()
-
-    def _start(self) -> None:
-        self._child = Child(
-            self._command, self._private_folder, os.environ | {SECRET_VARIABLE: self._secret}
-        )
-        self._output = self._url = ""
+    def _find_link(self, output: str) -> None:
+        if found := re.search(rf"http://127\.0\.0\.1:\d+/{self._secret}/", output):
+            self._on_link(found[0])
+            logger.info("TensorBoard: %s", found[0])

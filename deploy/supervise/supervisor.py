@@ -14,6 +14,7 @@ from qfleet.core.errors import Interrupted, QfleetError
 from qfleet.core.history import record_settings
 from qfleet.core.meters import Timer
 from qfleet.core.run_folder import RunFolder
+from qfleet.core.schedules import scheduled_scalars
 from qfleet.core.status import State, Status, saved_status, write_status
 from qfleet.deploy.credentials import cluster_secret
 from qfleet.deploy.imports import importing_for_good
@@ -27,14 +28,15 @@ from qfleet.deploy.ray.handshake import (
     own_versions,
     serve_handshakes,
 )
+from qfleet.deploy.restarts import Service
+from qfleet.deploy.signals import StopSignals
+from qfleet.learner.metrics.callbacks import users_callbacks
 from qfleet.replay.channels.connection import Address, RedisError
 from qfleet.replay.channels.shared_server import delete_own_keys
 from qfleet.replay.log import SegmentLog
 
 from .process_fleet import ProcessFleet
-from .restarts import Service
 from .servers import TensorBoard, own_redis_address, start_redis, wait_for_redis
-from .signals import StopSignals
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +55,7 @@ class Supervisor:
         self._launch = replace(launch, folder=RunFolder(launch.folder.path.resolve()))
         self._folder = self._launch.folder
         self._deadline = started_at + 60 * (launch.settings.minutes or math.inf)
-        self._servers: list[Service | TensorBoard] = []
+        self._servers: list[Service] = []
         self._is_finished = False
 
     def run(self, on_start: Callable[[], None], on_status: Callable[[Status], None]) -> int:
@@ -63,6 +65,7 @@ class Supervisor:
         with lock(self._folder.path) as folder_lock:
             signals = StopSignals()
             steps = self._stored_steps()
+            self._try_callback(steps)
             changes = record_settings(self._folder, self._launch.settings, steps)
             self._mark("killed")
             on_start()
@@ -95,6 +98,16 @@ class Supervisor:
         checkpoint, replay = load_checkpoint(self._folder, groups=()), self._folder.replay
         saved_steps = checkpoint.description["ingest"]["steps"] if checkpoint else 0
         return max(saved_steps, SegmentLog(replay).last_steps() if replay.exists() else 0)
+
+    def _try_callback(self, steps: int) -> None:
+        """With true values, and only for a run that really starts, since it may log them."""
+        try:
+            for callback in users_callbacks(self._launch.settings, self._folder):
+                callback(steps, scheduled_scalars(self._launch.settings, steps))
+        except QfleetError:
+            with suppress(OSError):
+                self._folder.path.rmdir()
+            raise
 
     def _start_servers(self, stack: ExitStack, secret: str | None) -> LiveRun:
         launch, network = self._launch, self._launch.network

@@ -7,7 +7,7 @@ A catch scores 1 and a miss -1. Random play averages -0.7.
 import numpy as np
 
 from qfleet.core.spaces import FRAME_SHAPE, OBSERVATION_SHAPE, Array, Spaces
-from qfleet.envs.vector import Envs, Outcome
+from qfleet.envs.vector import Envs, Outcome, stacked
 
 CELLS = 7
 CELL_PIXELS = FRAME_SHAPE[0] // CELLS
@@ -26,7 +26,7 @@ class CatchEnvs(Envs):
         self._paddle = np.clip(self._paddle + actions - 1, 0, CELLS - 1)
         self._ball_row += 1
         frames = self._draw()
-        self.observations = np.concatenate([self.observations[:, 1:], frames[:, None]], axis=1)
+        self.observations = stacked(frames, self.observations)
         landed = self._ball_row == CELLS - 1
         rewards = landed * np.where(self._paddle == self._ball_column, 1, -1)
         self._restart(landed)
@@ -36,8 +36,7 @@ class CatchEnvs(Envs):
         for i in np.flatnonzero(ended):
             self._ball_column[i] = self._generators[i].integers(CELLS)
         self._ball_row[ended], self._paddle[ended] = 0, CELLS // 2
-        self.observations[ended] = 0
-        self.observations[ended, -1] = self._draw()[ended]
+        self.observations[ended] = stacked(self._draw()[ended])
 
     def _draw(self) -> Array:
         envs = np.arange(len(self._paddle))

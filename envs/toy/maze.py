@@ -6,7 +6,7 @@ The only reward is 1, for reaching the far end, which random play all but never 
 import numpy as np
 
 from qfleet.core.spaces import FRAME_SHAPE, OBSERVATION_SHAPE, Array, Spaces
-from qfleet.envs.vector import Envs, Outcome
+from qfleet.envs.vector import Envs, Outcome, stacked
 
 PLAN = """
 #####################
@@ -61,7 +61,7 @@ class MazeEnvs(Envs):
         self._cells = moved(self._cells, actions)
         self._steps += 1
         frames = np.stack([_draw(cell) for cell in self._cells])
-        self.observations = np.concatenate([self.observations[:, 1:], frames[:, None]], axis=1)
+        self.observations = stacked(frames, self.observations)
         arrived, out_of_time = CELLS[*self._cells.T] == "G", self._steps >= self._most_steps
         (floor, wing), (y, x) = np.divmod(self._cells.T, ROOM_CELLS)
         places = np.stack([floor * _ROOMS_ACROSS + wing, x, y], axis=1).astype(np.uint8)
@@ -69,8 +69,8 @@ class MazeEnvs(Envs):
         return Outcome(frames, arrived.astype(int), arrived, out_of_time & ~arrived, places)
 
     def _restart(self, envs: Array) -> None:
-        self._cells[envs], self._steps[envs], self.observations[envs] = START, 0, 0
-        self.observations[envs, -1] = _draw(START)
+        self._cells[envs], self._steps[envs] = START, 0
+        self.observations[envs] = stacked(_draw(START))
 
 
 def _draw(cell: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Pseudo-counts from the CTS density model (Bellemare et al. 2016)."""
+"""The CTS density model (Bellemare et al. 2016)."""
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -17,18 +17,6 @@ def to_symbols(frames: Array) -> Array:
     rows = frames[:, ::2].astype(np.uint16) + frames[:, 1::2]
     symbols: Array = ((rows[:, :, ::2] + rows[:, :, 1::2]) >> 7).astype(np.uint8)
     return symbols
-
-
-def pseudo_count(log_prob: Array, log_recoding_prob: Array) -> Array:
-    """N = rho (1 - rho') / (rho' - rho), in logarithms since rho itself underflows."""
-    gain = log_recoding_prob - log_prob
-    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-        return np.where(gain > 0, -np.expm1(log_recoding_prob) / np.expm1(gain), np.inf)
-
-
-def exploration_bonus(count: Array, beta: float) -> Array:
-    bonus: Array = beta / np.sqrt(count + 0.01)
-    return bonus
 
 
 class CTS:

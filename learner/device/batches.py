@@ -1,4 +1,4 @@
-"""From a draw to tensors on the device, with the frames from the ring or else from Redis."""
+"""From a draw to tensors on the device, with the frames from the cache or else from Redis."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,17 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from qfleet.agent.networks import NOVELTY
 from qfleet.core.spaces import Array
+from qfleet.exploration.rules import ReplayRules
 from qfleet.replay.transitions import Draw
 
 from .frame_cache import FrameCache
 from .transfers import upload
 
-_OTHER_STEPS_RELEVANCE = 0.05
 
-
-class Batch(NamedTuple):
+class RawBatch(NamedTuple):
     observations: Tensor
     next_observations: Tensor
     shifts: Tensor
@@ -25,19 +23,19 @@ class Batch(NamedTuple):
     discounts: Tensor
     bounds: Tensor
     head_weights: Tensor
-    """From 0 to 1: how much each step has to teach each head."""
     importance_weights: Tensor
 
 
 class BatchLoader:
-    def __init__(self, cache: FrameCache, fetch_observations: Callable[[Array], Array]) -> None:
-        self._cache = cache
-        self._fetch_observations = fetch_observations
+    def __init__(
+        self, cache: FrameCache, fetch_observations: Callable[[Array], Array], rules: ReplayRules
+    ) -> None:
+        self._cache, self._fetch_observations, self._rules = cache, fetch_observations, rules
 
-    def load(self, draw: Draw, shifts: Array) -> Batch:
+    def load(self, draw: Draw, shifts: Array) -> RawBatch:
         transitions, device = draw.transitions, self._cache.device
         observations, next_observations = self._observations(transitions)
-        return Batch(
+        return RawBatch(
             observations=observations,
             next_observations=next_observations,
             shifts=upload(shifts, device),
@@ -45,7 +43,7 @@ class BatchLoader:
             returns=upload(transitions["returns"].copy(), device),
             discounts=upload(transitions["discounts"].copy(), device),
             bounds=upload(transitions["bounds"].copy(), device),
-            head_weights=upload(_relevance(draw), device),
+            head_weights=upload(self._rules.head_weights(draw), device),
             importance_weights=upload(draw.importance_weights, device),
         )
 
@@ -61,12 +59,3 @@ class BatchLoader:
             fetched = self._fetch_observations(transitions[missing])
             stacks.index_copy_(1, upload(missing, device), upload(fetched, device))
         return stacks
-
-
-def _relevance(draw: Draw) -> Array:
-    """Score learns from every step. Novelty learns most from the new ones of a search."""
-    head_weights = np.ones_like(draw.transitions["returns"])
-    freshness = 1 / (1 + 8 * draw.ages) ** 2
-    novelty = np.where(draw.transitions["is_search"], freshness, _OTHER_STEPS_RELEVANCE)
-    head_weights[:, NOVELTY:] = novelty[:, None]
-    return head_weights

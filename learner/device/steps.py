@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from qfleet.core.errors import QfleetError
-from qfleet.core.settings import LearnerSettings
-from qfleet.learner.dqn import DQN, Prepared, Readings
+from qfleet.core.parts import LOSSES
+from qfleet.learner.dqn import DQN, Readings
+from qfleet.learner.losses import Batch
 
-from .batches import Batch
+from .batches import RawBatch
 
 _UPDATES_BEFORE_CAPTURE = 3
 
@@ -33,13 +34,15 @@ class Step(Protocol):
     @property
     def method(self) -> str: ...
 
-    def stage(self, batch: Batch) -> Any: ...
+    def stage(self, batch: RawBatch) -> Any: ...
 
     def run(self, staged: Any) -> Readings: ...
 
 
-def make_step(dqn: DQN, settings: LearnerSettings, may_capture: bool = True) -> Step:
-    if dqn.device.type != "cuda" or not settings.compile:
+def make_step(dqn: DQN, may_capture: bool = True) -> Step:
+    settings = dqn.settings.learner
+    # A user's loss may keep state in Python, which a graph would freeze without a word.
+    if dqn.device.type != "cuda" or not settings.compile or settings.loss not in LOSSES:
         return EagerStep(dqn)
     torch.backends.cudnn.benchmark = True
     step = CompiledStep(dqn)
@@ -57,10 +60,10 @@ class EagerStep:
     def __init__(self, dqn: DQN) -> None:
         self._dqn = dqn
 
-    def stage(self, batch: Batch) -> Prepared:
+    def stage(self, batch: RawBatch) -> Batch:
         return self._dqn.prepare(batch)
 
-    def run(self, staged: Prepared) -> Readings:
+    def run(self, staged: Batch) -> Readings:
         return self._dqn.descend(*self._dqn.loss(staged))
 
 
@@ -69,19 +72,19 @@ class CompiledStep:
         self._dqn = dqn
         self._backend = backend
         self.method = "compiled"
-        self._chosen_loss: Callable[[Batch], tuple[Tensor, Readings]] | None = None
+        self._chosen_loss: Callable[[RawBatch], tuple[Tensor, Readings]] | None = None
 
-    def stage(self, batch: Batch) -> Batch:
+    def stage(self, batch: RawBatch) -> RawBatch:
         return batch
 
-    def run(self, staged: Batch) -> Readings:
+    def run(self, staged: RawBatch) -> Readings:
         self._chosen_loss = self._chosen_loss or self._compile(staged)
         return self._dqn.descend(*self._chosen_loss(staged))
 
-    def _loss(self, batch: Batch) -> tuple[Tensor, Readings]:
+    def _loss(self, batch: RawBatch) -> tuple[Tensor, Readings]:
         return self._dqn.loss(self._dqn.prepare(batch))
 
-    def _compile(self, batch: Batch) -> Callable[[Batch], tuple[Tensor, Readings]]:
+    def _compile(self, batch: RawBatch) -> Callable[[RawBatch], tuple[Tensor, Readings]]:
         try:
             loss = torch.compile(self._loss, fullgraph=True, dynamic=False, backend=self._backend)
             torch.autograd.backward(loss(batch)[0])  # Each pass compiles when it first runs.
@@ -99,16 +102,16 @@ class CapturedStep:
         self._step = step
         self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         self._updates = 0
-        self._captured: tuple[torch.cuda.CUDAGraph, Batch, Readings] | None = None
+        self._captured: tuple[torch.cuda.CUDAGraph, RawBatch, Readings] | None = None
 
     @property
     def method(self) -> str:
         return f"{self._step.method} and captured"
 
-    def stage(self, batch: Batch) -> Batch:
+    def stage(self, batch: RawBatch) -> RawBatch:
         return batch
 
-    def run(self, staged: Batch) -> Readings:
+    def run(self, staged: RawBatch) -> Readings:
         self._updates += 1
         if self._updates <= _UPDATES_BEFORE_CAPTURE:
             return self._warm_up(staged)
@@ -118,7 +121,7 @@ class CapturedStep:
         graph.replay()
         return readings
 
-    def _warm_up(self, batch: Batch) -> Readings:
+    def _warm_up(self, batch: RawBatch) -> Readings:
         """Libraries set themselves up for each stream, and cannot while it is being captured."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
@@ -126,8 +129,8 @@ class CapturedStep:
         torch.cuda.current_stream().wait_stream(self._stream)
         return readings
 
-    def _capture(self, batch: Batch) -> tuple[torch.cuda.CUDAGraph, Batch, Readings]:
-        inputs = Batch(*(tensor.clone() for tensor in batch))
+    def _capture(self, batch: RawBatch) -> tuple[torch.cuda.CUDAGraph, RawBatch, Readings]:
+        inputs = RawBatch(*(tensor.clone() for tensor in batch))
         try:
             graph = torch.cuda.CUDAGraph()
             # The outer context gives us our stream back even if the capture ends badly.

@@ -3,8 +3,7 @@
 The mixed Monte Carlo update, y = (1 - share) (R + gamma^n Q(s', a')) + share G, is a TD target with
 other returns and a smaller discount.
 
-Self-imitation, y = max(R + gamma^n Q(s', a'), G) as in Oh et al. 2018, carries what an explorer
-found, in score or in novelty, back along its whole way at once. A TD target moves it only n steps.
+A label's bounds, which come from G, make the target y = max(R + gamma^n Q(s', a'), bound).
 """
 
 from collections.abc import Callable
@@ -13,9 +12,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from qfleet.agent.networks import SCORE
 from qfleet.core.settings import Settings
 from qfleet.core.spaces import Array
+from qfleet.exploration.rules import Label
 from qfleet.replay.index import ReplayIndex
 from qfleet.replay.segment import Ending, Segment
 
@@ -37,19 +36,17 @@ class MonteCarloTargets:
         state: dict[str, list[float]] | None = None,
     ) -> None:
         self._share, self._gammas = settings.learner.monte_carlo_share, np.array(settings.gammas)
-        # A floor keeps an episode's good luck and drops its bad, which biases the values upwards.
-        self._floors_score = settings.clip_rewards
         # By serial number, the values that ended returns. A later network would give others.
         self._tails = {int(serial): tail for serial, tail in (state or {}).items()}
         self._index, self._value_of = index, value_of
         self._open: dict[tuple[int, int], _Episode] = {}
 
-    def add(self, segment: Segment, serial: int, rewards: Array, is_search: bool) -> None:
+    def add(self, segment: Segment, serial: int, rewards: Array, label: Label) -> None:
         """`rewards` are those of the segment's transitions, which are the index's newest."""
-        if not (self._share or is_search):
+        if not (self._share or label.bounds_of):
             return
-        game, index = (segment.id.actor, segment.game), self._index
-        episode = self._open.pop(game, _Episode())
+        env, index = (segment.id.actor, segment.env), self._index
+        episode = self._open.pop(env, _Episode())
         first_step = segment.episode_steps - len(segment.actions)
         if first_step != episode.next_step:  # The steps before a lost segment have no known return.
             episode = _Episode()
@@ -57,14 +54,16 @@ class MonteCarloTargets:
         episode.rewards.append(rewards)
         episode.next_step, episode.added_when_last_heard = first_step + len(rewards), index.added
         if segment.ending == Ending.CONTINUES:
-            self._open[game] = episode
+            self._open[env] = episode
         elif segment.ends_episode:
             numbers, rewards = np.concatenate(episode.numbers), np.concatenate(episode.rewards)
             if self._share:
                 self._mix(numbers, rewards, segment, serial)
-            if is_search:
-                self._imitate(numbers, rewards)
-            self._forget_lost_games()
+            if label.bounds_of:
+                bounds = label.bounds_of(self._returns(rewards, np.zeros(len(self._gammas))))
+                is_bounded = np.isfinite(bounds).any(axis=1)
+                index.set_bounds(numbers[is_bounded], bounds[is_bounded])
+            self._forget_lost_episodes()
 
     def get_state(self, oldest_serial: int) -> dict[str, list[float]]:
         self._tails = {serial: it for serial, it in self._tails.items() if serial >= oldest_serial}
@@ -79,19 +78,13 @@ class MonteCarloTargets:
             tail = np.array(self._tails[serial])
         self._index.mix_returns(numbers, self._returns(rewards, tail), self._share)
 
-    def _imitate(self, numbers: Array, rewards: Array) -> None:
-        returns = self._returns(rewards, np.zeros(len(self._gammas)))
-        returns[:, SCORE] *= self._floors_score
-        bounds, paid = np.where(returns > 0, returns, -np.inf), (returns > 0).any(axis=1)
-        self._index.set_bounds(numbers[paid], bounds[paid])
-
     def _returns(self, rewards: Array, tail: Array) -> Array:
         """G[t] = r[t] + gamma G[t+1]"""
         backwards = accumulate(rewards[::-1], lambda g, r: r + self._gammas * g, initial=tail)
         return np.array(list(backwards))[:0:-1]
 
-    def _forget_lost_games(self) -> None:
+    def _forget_lost_episodes(self) -> None:
         oldest_number = self._index.added - len(self._index)
-        for game, episode in list(self._open.items()):
+        for env, episode in list(self._open.items()):
             if episode.added_when_last_heard < oldest_number:
-                del self._open[game]
+                del self._open[env]

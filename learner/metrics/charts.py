@@ -1,27 +1,20 @@
 """What TensorBoard shows. Every curve runs over agent steps."""
 
 import heapq
-import io
-import time
 from collections import defaultdict
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-from PIL import Image
-from tensorboard.compat.proto.summary_pb2 import Summary
-from torch.utils.tensorboard import SummaryWriter
 
 from qfleet.core.config import to_toml
-from qfleet.core.schedules import epsilons, learning_rate
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.schedules import scheduled_scalars
 from qfleet.core.settings import Settings
 from qfleet.core.status import Status
-from qfleet.exploration.counts.cts import exploration_bonus
-from qfleet.exploration.pictures import NovelFrame, Places, heat_map, novel_frames_picture
-from qfleet.learner.evaluations import chart_evaluation
-from qfleet.learner.ingest.intake import Arrival
-from qfleet.learner.trainer import UpdateResult
-from qfleet.replay.channels.control import Clip, EvaluationResult
+from qfleet.exploration.pictures import NovelFrame, Novelty, Places, heat_map, novel_frames_picture
+from qfleet.replay.segment import Segment
+
+from .board import Board
 
 LAYOUT = {
     "1 Scores": {
@@ -64,79 +57,55 @@ LEAST_STEPS_OF_A_POINT = 100
 
 
 class Charts:
-    def __init__(self, folder: Path, settings: Settings, steps: int, places: Places) -> None:
+    def __init__(self, folder: RunFolder, settings: Settings, steps: int, places: Places) -> None:
         self._settings, self._places = settings, places
         # Points past the resumed step would make curves run backwards. A fresh run purges too,
         # because TensorBoard ignores the first purge that it meets.
-        while any(folder.glob(f"*.{int(time.time())}.*")):  # Files are read in their names' order.
-            time.sleep(0.05)
-        self._writer = SummaryWriter(
-            str(folder), purge_step=steps + 1 if steps else 0, flush_secs=5
-        )
+        self.board = Board(folder, settings, purge_step=steps + 1 if steps else 0)
         self._since_report: dict[str, list[float]] = defaultdict(list)
         self._reported_steps = self._pictured_steps = steps
         self._novel_frames: list[NovelFrame] = []
-        self._unplotted_games: dict[str, list[tuple[float, int]]] = defaultdict(list)
+        self._unplotted_episodes: dict[str, list[tuple[float, int]]] = defaultdict(list)
         self._plotted_steps: dict[str, int] = defaultdict(int)
         if not steps:
-            self._writer.add_custom_scalars(
+            self.board.writer.add_custom_scalars(
                 {
                     group: {title: ["Multiline", [f"{tag}$"]] for title, tag in charts.items()}
                     for group, charts in LAYOUT.items()
                 }
             )
-        self._writer.add_text("settings", f"```toml\n{to_toml(settings)}```", steps)
+        self.board.writer.add_text("settings", f"```toml\n{to_toml(settings)}```", steps)
 
-    def note_arrival(self, arrival: Arrival) -> None:
-        segment, pseudo_counts, steps = arrival.segment, arrival.pseudo_counts, arrival.record.steps
-        if arrival.most_novel:
-            candidates = [*self._novel_frames, arrival.most_novel]
+    def note_arrival(self, steps: int, segment: Segment, novelty: Novelty | None) -> None:
+        for tag, values in novelty.scalars.items() if novelty else ():
+            self._since_report[tag] += values
+        if novelty and novelty.most_novel:
+            candidates = [*self._novel_frames, novelty.most_novel]
             self._novel_frames = heapq.nsmallest(
                 NOVEL_FRAMES_SHOWN, candidates, lambda it: it.pseudo_count
             )
-        if self._settings.bonus.beta and segment.new_steps:
-            bonuses = exploration_bonus(pseudo_counts, self._settings.bonus.beta)
-            self._since_report["bonus/mean"].append(float(bonuses.mean()))
-            self._since_report["bonus/median_pseudo_count"].extend(pseudo_counts.tolist())
         if segment.ends_episode:
-            group = "explorers" if segment.novelty_weight else "charts"
-            (games := self._unplotted_games[group]).append(
-                (segment.episode_score, segment.episode_steps)
-            )
+            group = "explorers" if segment.tag else "charts"
+            episodes = self._unplotted_episodes[group]
+            episodes.append((segment.episode_score, segment.episode_steps))
             is_apart = steps - self._plotted_steps[group] >= int(steps * EPISODE_SPACING)
-            if is_apart and sum(length for _, length in games) >= LEAST_STEPS_OF_A_POINT:
-                score, length = np.mean(self._unplotted_games.pop(group), axis=0)
-                self._writer.add_scalar(f"{group}/episodic_return", score, steps)
-                self._writer.add_scalar(f"{group}/episodic_length", length, steps)
+            if is_apart and sum(length for _, length in episodes) >= LEAST_STEPS_OF_A_POINT:
+                score, length = np.mean(self._unplotted_episodes.pop(group), axis=0)
+                scalars = {f"{group}/episodic_return": score, f"{group}/episodic_length": length}
+                self.board.add_scalars(steps, scalars)
                 self._plotted_steps[group] = steps
 
-    def note_update(self, result: UpdateResult) -> None:
-        self._since_report["losses/td_loss"].append(float(result.loss))
-        self._since_report["losses/gradient_norm"].append(float(result.gradient_norm))
-        for tag, q in zip(["q_values", "novelty_q_values"], result.mean_q, strict=False):
-            self._since_report[f"losses/{tag}"].append(float(q))
-
-    def note_evaluation(self, evaluation: EvaluationResult) -> None:
-        chart_evaluation(self._writer, evaluation)
-
-    def note_clip(self, clip: Clip) -> None:
-        width, height = Image.open(io.BytesIO(clip.gif), formats=["GIF"]).size
-        image = Summary.Image(width=width, height=height, encoded_image_string=clip.gif)
-        summary = Summary(value=[Summary.Value(tag="eval/clip", image=image)])
-        # `add_video` would want the pictures, and MoviePy to make this same GIF of them.
-        assert self._writer.file_writer
-        self._writer.file_writer.add_summary(summary, clip.steps)
+    def note_update(self, scalars: dict[str, float]) -> None:
+        for name, value in scalars.items():
+            self._since_report[f"losses/{name}"].append(value)
 
     def report(self, status: Status, is_last: bool) -> None:
         if status.steps - self._reported_steps <= (0 if is_last else status.steps * REPORT_SPACING):
             return
         self._reported_steps = status.steps
-        settings = self._settings
-        scalars = {
+        scalars = scheduled_scalars(self._settings, status.steps) | {
             "charts/SPS": status.steps_per_second,
             "charts/samples_per_second": status.samples_per_second,
-            "charts/epsilon": epsilons(settings, status.steps, settings.games).mean(),
-            "charts/learning_rate": learning_rate(settings.learner, status.steps),
             "replay/steps": status.replay_steps,
             "replay/megabytes": status.replay_bytes / 1e6,
             "fleet/actors": status.actors_running,
@@ -151,15 +120,11 @@ class Charts:
         for tag, values in self._since_report.items():
             scalars[tag] = np.median(values) if "median" in tag else fmean(values)
         self._since_report.clear()
-        for tag, value in scalars.items():
-            self._writer.add_scalar(tag, value, status.steps)
+        self.board.add_scalars(status.steps, scalars)
         spacing_steps = max(LEAST_STEPS_BETWEEN_PICTURES, status.steps * PICTURE_SPACING)
         if is_last or status.steps - self._pictured_steps >= spacing_steps:
             self._draw_pictures(status.steps)
-        self._writer.flush()
-
-    def close(self) -> None:
-        self._writer.close()
+        self.board.writer.flush()
 
     def _draw_pictures(self, steps: int) -> None:
         pictures = {}
@@ -168,5 +133,5 @@ class Charts:
         if self._places:
             pictures["exploration/heat_map"] = heat_map(**self._places.get_state())
         for tag, pixels in pictures.items():
-            self._writer.add_image(tag, pixels, steps, dataformats="HWC")
+            self.board.writer.add_image(tag, pixels, steps, dataformats="HWC")
         self._pictured_steps, self._novel_frames = steps, []

@@ -30,11 +30,6 @@ class Episodes:
         """The mean of the last few games that were played for score alone."""
         return fmean(self._recent_scores) if self._recent_scores else None
 
-    def restore(self, record: Record, segment: Segment) -> None:
-        """Before `open`: gives the file a game of the log that comes after its last row."""
-        if record.steps > self._table.rows["step"][-1:].sum():
-            self._restored.append(self._line(record, segment))
-
     def open(self, steps: int) -> None:
         """Rows past the run's steps, which a power cut can leave, move to a file of their own."""
         header, lines, rows = self._table
@@ -47,12 +42,15 @@ class Episodes:
         self._file = _open_to_append(self._folder.episodes)
         del self._table, self._restored
 
-    def add(self, record: Record, segment: Segment) -> None:
-        self.count += 1
-        if segment.novelty_weight == 0:
-            self._recent_scores.append(segment.episode_score)
+    def add(self, record: Record, segment: Segment, is_counted: bool = False) -> None:
+        """Before `open`, only an episode that comes after the file's last row is written."""
+        if not is_counted:
+            self.count += 1
+            self._recent_scores += [] if segment.tag else [segment.episode_score]
         if self._file:
             self._file.write(_encoded([self._line(record, segment)]))
+        elif record.steps > self._table.rows["step"][-1:].sum():
+            self._restored.append(self._line(record, segment))
 
     def get_state(self) -> dict[str, Any]:
         if self._file:
@@ -70,7 +68,7 @@ class Episodes:
             "actor": f"{segment.actor_slot}",
             "score": f"{segment.episode_score:.15g}",
             "length": f"{segment.episode_steps}",
-            "novelty_weight": f"{segment.novelty_weight:g}",
+            "novelty_weight": f"{segment.tag:g}",
         }
         return ",".join(cells.get(name, "") for name in self._column_names)
 

@@ -3,7 +3,6 @@
 import logging
 
 from qfleet.core.settings import NetworkSettings
-from qfleet.learner.trainer import UpdateResult
 
 # A new network's flat distribution loses a little at the support's ends, and that does no harm.
 _NOTABLE_CUT_SHARE = 0.005
@@ -26,9 +25,9 @@ class Notices:
                 cause,
             )
 
-    def note_update(self, result: UpdateResult) -> None:
+    def note_update(self, scalars: dict[str, float]) -> None:
         low, high = self._network.min_value, self._network.max_value
-        if self._watches_support and result.cut > _NOTABLE_CUT_SHARE * (high - low):
+        if self._watches_support and scalars.get("cut_off", 0) > _NOTABLE_CUT_SHARE * (high - low):
             self._watches_support = False
             logger.warning(
                 "Returns reach past the distribution's values, from %g to %g, and are cut there. "

@@ -1,5 +1,6 @@
 """The Redis channel for weights. Actors pull them, as pub/sub drops a client that falls behind."""
 
+import json
 import secrets
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -16,10 +17,8 @@ class Weights(NamedTuple):
     steps: int
     """The run's steps when these were published."""
     safetensors: bytes
-    is_searching: bool = False
-    """Whether rewards are so rare that most games should explore."""
-    reward_unit: float = 1.0
-    """What a unit of novelty is worth in score."""
+    signal: Mapping[str, float] = {}
+    """What the learner has to tell the actors' behaviour."""
 
     @classmethod
     def pack(cls, steps: int, arrays: Mapping[str, Array], halves: bool = True) -> "Weights":
@@ -41,17 +40,17 @@ class WeightsChannel:
 
     def publish(self, weights: Weights) -> None:
         # Versions are random, not counted, so that a learner's rewound weights are also new.
-        fields = weights._asdict() | {"is_searching": int(weights.is_searching)}
+        fields = weights._asdict() | {"signal": json.dumps(weights.signal)}
         self._redis.hset(self._key, mapping={"version": secrets.token_hex(8), **fields})
 
     def pull(self) -> Weights | None:
         """The latest weights, unless there are none or this object has already returned them."""
         if self._redis.hget(self._key, "version") in (None, self._pulled_version):
             return None
-        version, steps, safetensors, is_searching, reward_unit = self._redis.hmget(
+        version, steps, safetensors, signal = self._redis.hmget(
             self._key, "version", *Weights._fields
         )
         if version is None:
             raise DataLost("the weights are gone")
         self._pulled_version = version
-        return Weights(int(steps), safetensors, bool(int(is_searching)), float(reward_unit))
+        return Weights(int(steps), safetensors, json.loads(signal))

@@ -1,4 +1,4 @@
-"""Starting things again, but not for ever."""
+"""The one restart policy: things are started again, but not for ever."""
 
 import logging
 import math
@@ -7,17 +7,18 @@ import time
 from collections.abc import Callable
 
 from qfleet.core.errors import QfleetError
-from qfleet.deploy.processes import AGAIN, RAISED, REFUSED, Child
+
+from .processes import AGAIN, RAISED, REFUSED, Child
 
 MOST_ERRORS = 3
-MOST_FRUITLESS_DEATHS = 10
+MOST_DEATHS = 10
 _SECONDS_TO_FORGIVE = 3600
 
 logger = logging.getLogger(__name__)
 
 
 class Strikes:
-    """Reports each failure of one thing, and ends the run when they repeat.
+    """Reports each failure of one thing, and gives up when they repeat.
 
     Being killed is normal on a machine that gets pre-empted, and simulators fail now and then, so
     failures count only while the run gains nothing between them.
@@ -25,25 +26,22 @@ class Strikes:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._errors = self._deaths = self._progress = self._progress_at_error = 0
-        self._last_error = self._last_death = -math.inf
+        # For errors and for deaths: how many have come in a row, and the last's progress and time.
+        self._rows: dict[int, tuple[int, int, float]] = {}
 
     def raised(self, traceback: str, progress: int) -> None:
-        is_repeat = progress == self._progress_at_error and _is_recent(self._last_error)
-        self._errors = self._errors + 1 if is_repeat else 1
-        self._last_error, self._progress_at_error = time.monotonic(), progress
-        if self._errors >= MOST_ERRORS:
-            raise QfleetError(f"{self._name} failed {self._errors} times:\n{traceback.strip()}")
-        logger.warning("Restarting %s: %s", self._name, traceback.strip().splitlines()[-1])
+        self._strike(MOST_ERRORS, progress, traceback.strip().splitlines()[-1], traceback)
 
     def died(self, cause: str, progress: int, details: str = "") -> None:
-        is_repeat = progress == self._progress and _is_recent(self._last_death)
-        self._deaths = self._deaths + 1 if is_repeat else 1
-        self._last_death, self._progress = time.monotonic(), progress
-        if self._deaths >= MOST_FRUITLESS_DEATHS:
+        self._strike(MOST_DEATHS, progress, cause, f"last time {cause}\n{details}")
+
+    def _strike(self, most: int, progress: int, cause: str, details: str) -> None:
+        count, last_progress, last_time = self._rows.get(most, (0, 0, -math.inf))
+        is_repeat = progress == last_progress and time.monotonic() - last_time < _SECONDS_TO_FORGIVE
+        self._rows[most] = count * is_repeat + 1, progress, time.monotonic()
+        if count * is_repeat + 1 >= most:
             raise QfleetError(
-                f"{self._name} was lost {self._deaths} times with no progress between; "
-                f"last time {cause}\n{details}".strip()
+                f"{self._name} failed {most} times with no progress between:\n{details.strip()}"
             )
         logger.warning("Restarting %s: %s", self._name, cause)
 
@@ -56,13 +54,10 @@ class Service:
         name: str,
         start: Callable[[], Child],
         progress: Callable[[], int],
-        is_shown: bool = False,
+        on_output: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self._start = start
-        self._progress = progress
-        self._is_shown = is_shown
-        self._strikes = Strikes(name)
-        self._last_output = ""
+        self._start, self._progress, self._on_output = start, progress, on_output
+        self._strikes, self._last_output = Strikes(name), ""
         self.child = start()
 
     def poll(self) -> int | None:
@@ -70,8 +65,7 @@ class Service:
         code = self.child.process.poll()
         if output := self.child.new_output():
             self._last_output = output
-            if self._is_shown:
-                logger.warning("%s", output)
+            self._on_output(output)
         if code == REFUSED:
             raise QfleetError(self.child.last_words)
         return code
@@ -96,7 +90,3 @@ def describe_exit(code: int) -> str:
     if code < 0:
         return f"it ended with signal {-code} ({signal.strsignal(-code)})"
     return f"it ended with exit code {code}"
-
-
-def _is_recent(moment: float) -> bool:
-    return time.monotonic() - moment < _SECONDS_TO_FORGIVE
