@@ -1,6 +1,6 @@
 """The values that actors choose by."""
 
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -8,20 +8,12 @@ import torch
 from qfleet.agent.cpu import can_compile
 from qfleet.agent.cpu.lean_policy import LeanPolicy
 from qfleet.agent.policy import Policy
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array, Spaces
-
-
-class ActingPolicy(Protocol):
-    def load_weights(self, encoded: bytes) -> None: ...
-
-    def head_values(self, observations: Array) -> Array:
-        """Every head's values, as (batch, head, action)."""
+from qfleet.core import Array, Settings, Spaces
 
 
 def make_acting_policy(
     settings: Settings, spaces: Spaces, rng: np.random.Generator
-) -> ActingPolicy:
+) -> "ActingPolicy":
     policy = ExploringPolicy(settings, spaces, rng)
     is_plain = settings.network.atoms == 1 and not settings.network.noisy
     return LeanPolicy(policy.network) if is_plain and can_compile(policy.network.torso) else policy
@@ -36,7 +28,11 @@ class ExploringPolicy(Policy):
 
     @torch.no_grad()
     def head_values(self, observations: Array) -> Array:
+        """Every head's values, as (batch, head, action)."""
         network = self.network
         network.resample_noise(self._rng)
         inputs = network.inputs(torch.from_numpy(observations))
         return network.optimistic(network(inputs), inputs).numpy()
+
+
+ActingPolicy: TypeAlias = ExploringPolicy | LeanPolicy

@@ -1,4 +1,4 @@
-"""The acting loop: find its seat, pull weights, play, push segments."""
+"""The acting loop: find its slot, pull weights, play, push segments."""
 
 import itertools
 import math
@@ -9,14 +9,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from qfleet.core import Settings, Spaces
 from qfleet.core.errors import Interrupted
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Spaces
 from qfleet.envs.registry import is_atari
-from qfleet.replay.channels.connection import OUTAGES, Address
+from qfleet.replay.channels import OUTAGES, Address, SegmentStore, WeightsChannel
 from qfleet.replay.channels.control import Assignment, Control
-from qfleet.replay.channels.store import SegmentStore
-from qfleet.replay.channels.weights import WeightsChannel
 from qfleet.replay.segment import Segment, SegmentId
 
 from .acting_policy import make_acting_policy
@@ -24,7 +21,7 @@ from .heartbeats import Heartbeats
 from .rollout import Rollout
 
 STEPS_PER_TICK = 64
-# What an actor holds is lost if it dies, so a slow game's segment is sent before it is full.
+# What an actor holds is lost if it dies, so a slow segment is sent before it is full.
 HOLD_SECONDS = 5.0
 # A tick that has taken this long has a slow simulator, and is given up if it is no longer wanted.
 SLOW_TICK_SECONDS = 1.0
@@ -45,14 +42,12 @@ class Actor:
         hold_seconds: float = HOLD_SECONDS,
         must_stop: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._settings = settings
-        self._name = name
-        self._hold_seconds = hold_seconds
-        self._must_stop = must_stop
-        self._store = SegmentStore(address)
+        self._settings, self._name = settings, name
+        self._hold_seconds, self._must_stop = hold_seconds, must_stop
+        self._store, self._control = SegmentStore(address), Control(address)
         self._weights = WeightsChannel(address)
-        self._control = Control(address)
         self._heartbeats = Heartbeats(self._control, name, self._give_up_if_unwanted)
+        self.news = self._heartbeats.news
         noise_rng = np.random.default_rng([settings.seed, *name.encode()])
         self._policy = make_acting_policy(settings, spaces, noise_rng)
         self._weights_steps: int | None = None
@@ -64,10 +59,6 @@ class Actor:
         self._unsent: list[Segment] = []
         self._tick_started = 0.0
         self.is_done = False
-
-    @property
-    def steps_played(self) -> int:
-        return self._heartbeats.steps_played
 
     def tick(self) -> bool:
         """Play a few steps. False means that there was nothing to do."""
@@ -81,7 +72,7 @@ class Actor:
             self._heartbeats.end()
             self.is_done = True
             return False
-        self._heartbeats.slot = assignment.slot
+        self.news.slot = assignment.slot
         self._heartbeats.beat()
         steps, limit = self._store.progress()
         if steps >= limit:
@@ -104,14 +95,9 @@ class Actor:
     def _start_envs(self, assignment: Assignment, steps: int) -> Rollout:
         # Loading many ROMs takes long. A simulator's guard announces its own starts.
         self._heartbeats.beat(is_starting=is_atari(self._settings.env))
+        guard, hold_seconds = self._heartbeats.guard, self._hold_seconds
         self._rollout = Rollout(
-            self._settings,
-            assignment,
-            steps,
-            self._ids,
-            self._signal,
-            self._heartbeats.guard,
-            self._hold_seconds,
+            self._settings, assignment, steps, self._ids, self._signal, guard, hold_seconds
         )
         self._tick_started = time.monotonic()
         return self._rollout
@@ -128,13 +114,10 @@ class Actor:
     def _play(self, rollout: Rollout, steps: int) -> None:
         policy, rollout.signal = None, self._signal
         if self._weights_steps is not None:
-            policy, self._heartbeats.policy_lag_steps = (
-                self._policy,
-                max(0, steps - self._weights_steps),
-            )
+            policy, self.news.policy_lag_steps = self._policy, max(0, steps - self._weights_steps)
         for _ in range(0, STEPS_PER_TICK, len(rollout.numbers)):
             self._unsent += rollout.step(policy, steps)
-            self._heartbeats.steps_played += rollout.last_steps
+            self.news.steps_played += rollout.last_steps
             if self._is_slow and self._hold_seconds < math.inf:
                 break
 
@@ -148,13 +131,11 @@ class Actor:
 
     def _refresh_weights(self) -> None:
         """By steps played and not by the clock, so more actors alone make no more traffic."""
-        if self._heartbeats.steps_played >= self._refresh_at_steps_played:
+        if self.news.steps_played >= self._refresh_at_steps_played:
             if weights := self._weights.pull():
                 self._policy.load_weights(weights.safetensors)
                 self._weights_steps, self._signal = weights.steps, weights.signal
-            self._refresh_at_steps_played = (
-                self._heartbeats.steps_played + self._settings.refresh_steps
-            )
+            self._refresh_at_steps_played = self.news.steps_played + self._settings.refresh_steps
 
     def _send(self) -> None:
         if self._unsent:

@@ -6,16 +6,13 @@ import logging
 import time
 
 from qfleet.agent.policy import Policy
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError, Settings, Spaces
 from qfleet.core.meters import Timer
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Spaces
 from qfleet.core.user_code import blaming
 from qfleet.envs.guard import Guard
 from qfleet.envs.screens import show_env
-from qfleet.replay.channels.connection import Address
+from qfleet.replay.channels import Address, WeightsChannel
 from qfleet.replay.channels.control import Clip, Control
-from qfleet.replay.channels.weights import WeightsChannel
 
 from .render import render, write_gif
 
@@ -45,10 +42,10 @@ class ClipRecorder:
         try:
             with blaming(f"drawing {self._policy.settings.env}"):
                 gif = self._record(weights.steps, started + MOST_SHARE_OF_TIME * wait_seconds)
-        except QfleetError as error:  # A game that cannot be drawn can still be learned.
+        except QfleetError as error:  # An environment that cannot be drawn can still be learned.
             logger.warning("No clip was recorded: %s", error)
         else:
-            self._control.send_clip(Clip(steps=weights.steps, gif=gif))
+            self._control.send(Clip(steps=weights.steps, gif=gif))
         paid_off_seconds = (time.monotonic() - started) / MOST_SHARE_OF_TIME
         self._timer = Timer(max(_WAIT_GROWTH * wait_seconds, paid_off_seconds))
 

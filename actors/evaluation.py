@@ -1,4 +1,4 @@
-"""An evaluation's games: separate ones, played for score alone, none of which reach the replay."""
+"""An evaluation's episodes are played for score alone, and none reaches the replay."""
 
 import logging
 import time
@@ -16,6 +16,7 @@ from qfleet.envs.registry import make_envs, seed_number
 from qfleet.envs.trial import Trial
 from qfleet.envs.vector import Envs
 from qfleet.exploration.behaviour import epsilon_greedy
+from qfleet.replay.channels.control import EvaluationResult
 
 _ENVS_AT_ONCE = 16
 # A copy that takes longer to start costs more than playing beside it saves.
@@ -34,9 +35,9 @@ class _Running:
 
 
 class Evaluation:
-    """Plays a fixed set of games to their ends, so that short ones count no more than long ones.
+    """Plays a fixed set of episodes to their ends, so that short ones are not favoured.
 
-    A game whose environment fails is begun again. At its last try, it counts as far as it got.
+    One whose environment fails is begun again. At its last try, it counts as far as it got.
     """
 
     def __init__(
@@ -51,9 +52,9 @@ class Evaluation:
         self._started = 0
         self.scores = [0.0] * episodes
         self.truncated = 0
-        """How many games the time limit cut."""
+        """How many episodes the time limit cut."""
         self.failed = 0
-        """How many games no try could finish."""
+        """How many episodes no try could finish."""
 
     @property
     def finished_episodes(self) -> int:
@@ -64,7 +65,7 @@ class Evaluation:
         return self.finished_episodes == len(self.scores)
 
     def play(self, on_step: Callable[[int], None] = lambda _: None) -> "Evaluation":
-        """`on_step` is told how many games have finished."""
+        """`on_step` is told how many episodes have finished."""
         with closing(self):
             while not self.is_over:
                 self.step()
@@ -80,7 +81,7 @@ class Evaluation:
         for running, action in zip(list(self._running), actions, strict=True):
             outcome = running.env.step(np.array([action]))
             self.scores[running.number] += float(outcome.rewards[0])
-            if (is_lost := outcome.is_lost(0)) and running.tries < _MOST_TRIES:
+            if (is_lost := 0 in outcome.lost) and running.tries < _MOST_TRIES:
                 self.scores[running.number], running.tries = 0.0, running.tries + 1
             elif is_lost or outcome.terminated[0] or outcome.truncated[0]:
                 self.truncated += bool(outcome.truncated[0])
@@ -94,11 +95,13 @@ class Evaluation:
                 self.failed,
             )
 
-    def picture(self) -> bytes | None:
-        """Once it is over, and in a grid world: the policy's values and actions, as a PNG."""
-        if not (self._idle and (layout := layout_of((adapter := self._idle[0].adapter).env))):
-            return None
-        return to_png(picture_of(layout, self._policy.q_values(observations_of(adapter, layout))))
+    def result(self) -> EvaluationResult:
+        """Once it is over. In a grid world, it has a picture of the policy's values and actions."""
+        png = None
+        if self._idle and (layout := layout_of((adapter := self._idle[0].adapter).env)):
+            q = self._policy.q_values(observations_of(adapter, layout))
+            png = to_png(picture_of(layout, q))
+        return EvaluationResult(steps=self._policy.steps, scores=self.scores, png=png)
 
     def close(self) -> None:
         for env in [*self._idle, *(running.env for running in self._running)]:
@@ -118,7 +121,7 @@ class Evaluation:
         self._started += 1
 
     def _start_first(self, seed: np.random.SeedSequence) -> Envs:
-        """Also finds how many games to play at once."""
+        """Also finds how many environments to run at once."""
         settings, started = self._policy.settings, time.monotonic()
         env = make_envs(settings, [seed], self._guard)
         if not isinstance(env, GymnasiumEnvs):

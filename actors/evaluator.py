@@ -1,14 +1,13 @@
-"""The evaluator: during training, it plays a match with each policy that the learner offers."""
+"""The evaluator: during training, it evaluates each policy that the learner offers."""
 
 from collections.abc import Callable
 from contextlib import suppress
 
 from qfleet.agent.policy import Policy
+from qfleet.core import Settings, Spaces
 from qfleet.core.errors import Interrupted
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Spaces
-from qfleet.replay.channels.connection import OUTAGES, Address
-from qfleet.replay.channels.control import Control, EvaluationResult
+from qfleet.replay.channels import OUTAGES, Address
+from qfleet.replay.channels.control import Control
 
 from .clips import ClipRecorder
 from .evaluation import Evaluation
@@ -18,7 +17,7 @@ _STEPS_PER_TICK = 8
 
 
 class Evaluator:
-    """It ends when the fleet is empty. A match that it leaves unfinished stays due."""
+    """It ends when the fleet is empty. An evaluation that it leaves unfinished stays due."""
 
     def __init__(
         self,
@@ -67,10 +66,7 @@ class Evaluator:
     def _play(self, evaluation: Evaluation) -> None:
         for _ in range(_STEPS_PER_TICK):
             if evaluation.is_over:
-                result = EvaluationResult(
-                    steps=self._policy.steps, scores=evaluation.scores, png=evaluation.picture()
-                )
-                self._control.send_evaluation(result)
+                self._control.send(evaluation.result())
                 self._end_evaluation()
                 return
             evaluation.step()

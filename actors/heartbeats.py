@@ -1,13 +1,12 @@
 """The heartbeats that show that an actor or the evaluator is not hung."""
 
-import itertools
 import os
 import socket
 from collections.abc import Callable
 
 from qfleet.core.meters import BusyMeter, Timer
 from qfleet.envs.guard import Guard
-from qfleet.replay.channels.connection import OUTAGES
+from qfleet.replay.channels import OUTAGES
 from qfleet.replay.channels.control import Control, Heartbeat
 
 
@@ -18,41 +17,27 @@ class Heartbeats:
     """
 
     def __init__(self, control: Control, name: str, on_slow_work: Callable[[], None]) -> None:
-        self._control = control
-        self._name = name
-        self._on_slow_work = on_slow_work
-        self._serials = itertools.count()
+        self._control, self._name, self._on_slow_work = control, name, on_slow_work
         self._timer = Timer(period_seconds=1, starts_due=True)
-        self._is_starting, self._longest_call_seconds = False, 0.0
         self._env_errors: list[str] = []
         self.guard = Guard(self._before_call, self._env_errors.append)
         self.busy = BusyMeter()
-        self.slot: int | None = None
-        self.steps_played = self.policy_lag_steps = 0
+        self.news = Heartbeat(host=socket.gethostname(), pid=os.getpid())
+        """What the next beat will say."""
 
     def beat(self, is_starting: bool = False) -> bool:
         """Beats if it is time to, or to announce a start. True if it did."""
-        if not (self._timer.is_due() or is_starting > self._is_starting):
+        if not (self._timer.is_due() or is_starting > self.news.is_starting):
             return False
-        self._is_starting = is_starting
-        heartbeat = Heartbeat(
-            serial=next(self._serials),
-            host=socket.gethostname(),
-            pid=os.getpid(),
-            slot=self.slot,
-            busy_share=self.busy.share(),
-            steps_played=self.steps_played,
-            policy_lag_steps=self.policy_lag_steps,
-            is_starting=is_starting,
-            longest_call_seconds=self._longest_call_seconds,
-        )
-        self._control.beat(self._name, heartbeat)
+        self.news.serial += 1
+        self.news.is_starting, self.news.busy_share = is_starting, self.busy.share()
+        self._control.beat(self._name, self.news)
         self.send_env_errors()
         return True
 
     def send_env_errors(self) -> None:
         if self._env_errors:
-            self._control.send_env_errors(self._env_errors)
+            self._control.send(*self._env_errors)
             self._env_errors.clear()
 
     def end(self) -> None:
@@ -60,9 +45,9 @@ class Heartbeats:
         self._control.forget(self._name)
 
     def _before_call(self, is_starting: bool, longest_call_seconds: float) -> None:
-        self._longest_call_seconds = longest_call_seconds
+        self.news.longest_call_seconds = longest_call_seconds
         try:
             if self.beat(is_starting):
                 self._on_slow_work()
-        except OUTAGES:  # The games are in the middle of a step, which must not be cut short.
+        except OUTAGES:  # The step that is under way must not be cut short.
             self._timer = Timer(period_seconds=1)

@@ -1,4 +1,4 @@
-"""Plays one game, and draws each moment beside the Q-values and the bonus."""
+"""Plays one episode, and draws each moment beside the Q-values and the bonus."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from qfleet.agent.policy import Policy
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 from qfleet.envs.screens import ShownEnv
 from qfleet.exploration.behaviour import epsilon_greedy
 
@@ -23,13 +23,13 @@ _FONT = ImageFont.load_default(12)
 class Shot(NamedTuple):
     picture: Image.Image
     is_truncated: bool
-    """The time limit cut the game here."""
+    """The time limit cut the episode here."""
 
 
 def render(
     policy: Policy, env: ShownEnv, bonus_of: Callable[[Array], float] | None = None
 ) -> Iterator[Shot]:
-    """A picture for each step of a game. `bonus_of` takes the frame that a step led to."""
+    """A picture for each step of an episode. `bonus_of` takes the frame that a step led to."""
     rng, score = np.random.default_rng(policy.settings.seed), 0.0
     bonuses = deque[float](maxlen=_BONUS_STEPS_SHOWN)
     while True:
@@ -47,7 +47,7 @@ def render(
             bonuses.append(bonus_of(outcome.frames))
             _draw_bonuses(draw, left, bonuses)
         yield Shot(picture, bool(outcome.truncated[0]))
-        if outcome.terminated[0] or outcome.truncated[0] or outcome.is_lost(0):
+        if outcome.terminated[0] or outcome.truncated[0] or 0 in outcome.lost:
             return
 
 

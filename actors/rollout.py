@@ -1,16 +1,16 @@
-"""One actor's games, played into segments."""
+"""One actor's environments, played into segments."""
 
 import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from qfleet.core import Settings
 from qfleet.core.schedules import epsilons
-from qfleet.core.settings import Settings
 from qfleet.envs.guard import Guard
 from qfleet.envs.registry import make_envs
-from qfleet.exploration.explorers import make_behaviour
-from qfleet.replay.builder import SegmentBuilder, Source
+from qfleet.exploration import make_behaviour
+from qfleet.replay.builder import SegmentBuilder
 from qfleet.replay.channels.control import Assignment
 from qfleet.replay.segment import Ending, Segment, SegmentId
 
@@ -40,30 +40,25 @@ class Rollout:
         slot, fleet_size = assignment
         self._fleet_envs = max(settings.games, fleet_size)
         self.numbers = share_of_envs(slot, fleet_size, self._fleet_envs)
-        # The step count makes a restarted or rescaled fleet play new games.
+        # The step count makes a restarted or rescaled fleet play new episodes.
         seeds = [
             np.random.SeedSequence([settings.seed, _ENV_SEEDS, steps, number])
             for number in self.numbers
         ]
         self._envs = make_envs(settings, seeds, guard, start_seconds)
         self.last_steps = 0
-        """How many of the games made the last step."""
+        """How many of the environments made the last step."""
         self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])
-        self._behaviour = make_behaviour(settings.bonus, self.numbers, self._fleet_envs, self._rng)
+        self._behaviour = make_behaviour(settings, self.numbers, self._fleet_envs, self._rng)
+        sizes = settings.replay.segment_steps, settings.n_steps
         self._builders = [
-            SegmentBuilder(
-                Source(self._envs.spaces, ids, slot, number),
-                observation,
-                settings.replay.segment_steps,
-                settings.n_steps,
-            )
-            for number, observation in zip(self.numbers, self._envs.observations, strict=True)
+            SegmentBuilder(self._envs.spaces, ids, slot, number, *sizes) for number in self.numbers
         ]
         for i in range(len(self.numbers)):
             self._begin_episode(i)
 
     def step(self, policy: ActingPolicy | None, steps: int) -> list[Segment]:
-        """Step every game once, at random if there is no policy yet."""
+        """Step every environment once, at random if there is no policy yet."""
         envs = self._envs
         if policy is None:
             actions = self._rng.integers(envs.spaces.num_actions, size=len(self.numbers))
@@ -78,8 +73,8 @@ class Rollout:
         endings = map(Ending.of, terminated.tolist(), truncated.tolist())
         outcomes = zip(actions.tolist(), rewards.tolist(), frames, endings, strict=True)
         for i, (action, reward, frame, ending) in enumerate(outcomes):
-            builder, place = self._builders[i], b"" if places is None else places[i].tobytes()
-            if outcome.is_lost(i):
+            builder, place = self._builders[i], places.get(i, b"")
+            if i in outcome.lost:
                 segment, ending = builder.abandon(), Ending.ABANDONED
             else:
                 segment = builder.add(action, reward, frame, ending, place)
@@ -101,5 +96,5 @@ class Rollout:
         self._envs.close()
 
     def _begin_episode(self, i: int) -> None:
-        self._builders[i].tag = self._behaviour.begin_episode(i, self.signal)
-        self._builders[i].begin_episode(self._envs.observations[i])
+        tag = self._behaviour.begin_episode(i, self.signal)
+        self._builders[i].begin_episode(self._envs.observations[i], tag)

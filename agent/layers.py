@@ -4,10 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError, Spaces
 from qfleet.core.parts import TORSOS, load_part
 from qfleet.core.settings import NetworkSettings
-from qfleet.core.spaces import Spaces
 from qfleet.core.user_code import blaming
 
 from .noisy import NoisyLinear

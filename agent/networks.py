@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qfleet.core.errors import QfleetError
-from qfleet.core.settings import NOVELTY, SCORE, Settings
+from qfleet.core import NOVELTY, SCORE, QfleetError, Settings
 from qfleet.core.spaces import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array, Spaces
 
 from .cpu import plain_convolutions

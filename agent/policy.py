@@ -9,15 +9,12 @@ import numpy.typing as npt
 import safetensors.numpy
 import torch
 
-from qfleet.core import user_code
+from qfleet.core import SCORE, Array, QfleetError, Settings, Spaces, user_code
 from qfleet.core.checkpoints import load_best, load_checkpoint
 from qfleet.core.config import to_settings
-from qfleet.core.errors import QfleetError
+from qfleet.core.exports import Export
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.settings import SCORE, Settings
-from qfleet.core.spaces import Array, Spaces
 
-from .exports import Export
 from .networks import QNetwork
 
 

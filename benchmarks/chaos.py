@@ -13,11 +13,11 @@ from statistics import median
 
 import psutil
 
+from qfleet.core import Spaces
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.spaces import Spaces
 from qfleet.core.status import Status, saved_status
 from qfleet.deploy.live_runs import find_live_run
-from qfleet.replay.channels.connection import OUTAGES
+from qfleet.replay.channels import OUTAGES
 from qfleet.replay.log import SegmentLog
 from qfleet.replay.segment import Segment, SegmentId
 
@@ -141,6 +141,7 @@ def main() -> None:
     parser.add_argument("--game", default="pong")
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--kills", type=int, default=36)
+    parser.add_argument("--episodes", type=int, default=10, help="of the last evaluation")
     parser.add_argument("--seed", type=int, default=0, help="picks the victims and the moments")
     options = parser.parse_args()
     if options.run.exists():
@@ -155,7 +156,9 @@ def main() -> None:
         trial.train.wait()
     print(f"SIGTERM saved and ended it in {time.monotonic() - asked_at:.1f} s")
     report_losses(trial)
-    result = subprocess.check_output([QFLEET, "eval", options.run, "--json"])
+    result = subprocess.check_output(
+        [QFLEET, "eval", options.run, "--json", "--episodes", str(options.episodes)]
+    )
     print(f"evaluation: {json.loads(result)['mean']:.1f}")
 
 

@@ -10,10 +10,16 @@ from qfleet.actors.actor import Actor
 from qfleet.core.presets import PRESETS
 from qfleet.core.settings import Settings, changed
 from qfleet.deploy.supervise.servers import temporary_redis
-from qfleet.replay.channels.control import Control
+from qfleet.replay.channels import Control
 
 # Short updates, so that a pause stands out.
-CHANGES = {"games": 16, "learner.batch-size": 16, "replay.ratio": 0.25, "checkpoint-minutes": 0.05}
+CHANGES = {
+    "games": 16,
+    "replay.min-steps": 1000,
+    "learner.batch-size": 16,
+    "replay.ratio": 0.25,
+    "checkpoint-minutes": 0.05,
+}
 
 
 def main() -> None:

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from qfleet.actors.rollout import Rollout
+from qfleet.core import Settings
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.settings import Settings
 from qfleet.envs.registry import find_spaces
 from qfleet.learner.learner import Learner
-from qfleet.replay.channels.connection import Address
+from qfleet.replay.channels import Address
 from qfleet.replay.channels.control import Assignment
 from qfleet.replay.segment import Segment, SegmentId
 

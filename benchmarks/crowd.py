@@ -1,18 +1,20 @@
 """Loads a real Redis and learner, over loopback, with hundreds of simulated actors.
 
 Each is the real acting loop on a thread. It replays recorded segments at a set pace in place of
-games, and pulls the Nature network's weights but does not load them.
+playing, and pulls the Nature network's weights but does not load them.
 """
 
 import argparse
 import itertools
 import multiprocessing
+import os
 import random
+import sys
 import threading
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from types import SimpleNamespace
+from typing import Any
 
 import psutil
 import torch
@@ -25,9 +27,9 @@ from qfleet.core.status import Status
 from qfleet.deploy.loops import IDLE_SECONDS, run_until_done
 from qfleet.deploy.supervise.servers import temporary_redis
 from qfleet.learner.learner import Learner
-from qfleet.replay.channels.connection import Address
+from qfleet.replay.channels import Address
 from qfleet.replay.channels.control import Assignment, Control
-from qfleet.replay.segment import Segment, SegmentId
+from qfleet.replay.segment import Segment
 
 # Updates are tiny and rare, since a GPU would do them, but each publishes new weights.
 LIGHT_UPDATES = {
@@ -36,19 +38,16 @@ LIGHT_UPDATES = {
     "replay.ratio": 4 / 5000,
     "replay.min-steps": 1000,
 }
-SETTLING_SECONDS = 15
 
 
 def simulate(
     settings: Settings, address: Address, names: list[str], recording: list[Segment], pace: float
 ) -> None:
     class Replayer:
-        places = range(actor.STEPS_PER_TICK)
+        numbers, last_steps = range(actor.STEPS_PER_TICK), actor.STEPS_PER_TICK
 
-        def __init__(
-            self, _: Settings, assignment: Assignment, steps: int, ids: Iterator[SegmentId]
-        ) -> None:
-            self.assignment, self._ids = assignment, ids
+        def __init__(self, _: Settings, assignment: Assignment, steps: int, *rest: Any) -> None:
+            self.assignment, self._ids = assignment, rest[0]
             self._segments = itertools.cycle(random.sample(recording, len(recording)))
             self._due_at = time.monotonic() + random.random() * settings.refresh_steps / pace
 
@@ -57,9 +56,13 @@ def simulate(
             self._due_at = time.monotonic() + len(self.numbers) / pace
             return [replace(next(self._segments), id=next(self._ids))]
 
-        def cut_overdue(self, _: float) -> list[Segment]:
+        def cut_overdue(self, *_: object) -> list[Segment]:
             return []
 
+        abandon = close = cut_overdue
+
+    # A thread that fails would leave the others, and the measurement, waiting for ever.
+    threading.excepthook = lambda failure: (sys.excepthook(*failure[:3]), os._exit(1))
     actor.Rollout = Replayer
     actor.make_acting_policy = lambda *_: SimpleNamespace(load_weights=len)
     for name in names:
@@ -99,10 +102,12 @@ def measure(actors: int, offered: float, recording: list[Segment], seconds: floa
         try:
             while not learner.dqn.updates and crowd.is_alive():
                 run_for(learner, 1)
-            run_for(learner, SETTLING_SECONDS)
+            run_for(learner, seconds)  # The load settles.
             before = totals()
             run_for(learner, seconds)
             rates = [(now - then) / seconds for then, now in zip(before, totals(), strict=True)]
+            if not crowd.is_alive():
+                sys.exit("the simulated actors have failed")
             status = control.status(otherwise=Status())
         finally:
             crowd.kill()

@@ -88,13 +88,15 @@ def show(name: str, rates: dict[str, float], note: str = "") -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("environments", type=Path, help="a folder for the peers' environments")
-    parser.add_argument("--peers", nargs="+", choices=PACKAGES, default=list(PACKAGES))
+    parser.add_argument("--peers", nargs="*", choices=PACKAGES, default=list(PACKAGES))
     parser.add_argument("--seconds", type=int, default=20)
     parser.add_argument("--install-only", action="store_true")
     options = parser.parse_args()
     pythons = {peer: install(peer, options.environments.resolve()) for peer in options.peers}
     if options.install_only:
         return
+    if not pythons:
+        show("qfleet", own_rates(NATURE, options.seconds))
     for peer, python in pythons.items():
         best = 0.0
         for arrangement in ARRANGEMENTS[peer]:

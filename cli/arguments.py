@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import Field
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from qfleet.core import user_code
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError, user_code
 from qfleet.core.settings import all_fields
 
 _COMMON_SETTINGS = (
@@ -90,8 +89,7 @@ def whole_number(least: int, most: int) -> Any:
 
 
 def _metavar(field: Field[Any]) -> str:
-    if get_origin(field.type) is Literal:
-        return "|".join(get_args(field.type))
-    if parts := field.metadata.get("parts"):
-        return "|".join([*parts, "MODULE:NAME"])
+    listed = get_args(field.type) if get_origin(field.type) is Literal else ()
+    if choices := listed or field.metadata["choices"]:
+        return "|".join(choices)
     return "NAME" if field.type in (str, str | None) else "N"

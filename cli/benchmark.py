@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qfleet.core import machine
-from qfleet.deploy.imports import importing_for_good
-from qfleet.deploy.job import Connections
-from qfleet.deploy.plan.launch import plan_launch
+from qfleet.deploy.launch import Connections
+from qfleet.deploy.plan.planner import plan_launch
 
 from .arguments import given_settings
 from .display import console, pairs_table
@@ -21,8 +20,7 @@ if TYPE_CHECKING:
 def benchmark(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as folder:
         launch = plan_launch({"env": "pong"} | given_settings(options), Path(folder), Connections())
-        with importing_for_good():
-            from qfleet.experiments.benchmark import run_benchmark
+        from qfleet.experiments.benchmark import run_benchmark
 
         results = run_benchmark(launch, lambda stage: print(f"{stage}...", file=sys.stderr))
     if options.json:

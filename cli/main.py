@@ -6,7 +6,7 @@ import logging
 import signal
 import sys
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 
 from .parser import build_parser
 
@@ -23,10 +23,12 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
+    from qfleet.core.machine import collect_garbage_less_often
     from qfleet.replay.channels.connection import RedisError
 
     from .display import ConsoleHandler
 
+    collect_garbage_less_often()
     logger = logging.getLogger("qfleet")
     logger.handlers, logger.propagate = [ConsoleHandler()], False
     logger.setLevel(logging.INFO)

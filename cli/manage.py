@@ -4,8 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
-from qfleet.core import machine
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError, machine
 from qfleet.core.run_folder import RunFolder
 from qfleet.core.status import saved_status
 from qfleet.deploy.credentials import cluster_secret
@@ -32,7 +31,7 @@ def status(options: argparse.Namespace) -> int:
 
 def scale(options: argparse.Namespace) -> int:
     run = _find_live(options.run)
-    run.scale(options.actors)
+    run.write("actor-cap", options.actors)
     wanted = "one for every slot" if run.actors_wanted() is None else run.actors_wanted()
     console.print(f"Actors wanted in {run.folder.path}: {wanted}")
     return 0
@@ -41,7 +40,7 @@ def scale(options: argparse.Namespace) -> int:
 def stop(options: argparse.Namespace) -> int:
     run = _find_live(options.run)
     folder = run.folder
-    run.request_stop()
+    run.write("stop", True)
     deadline = time.monotonic() + _SECONDS_TO_STOP
     while is_locked(folder.path):
         if time.monotonic() > deadline:

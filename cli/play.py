@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from rich.progress import Progress
 
-from qfleet.agent.exports import Export
 from qfleet.core import user_code
+from qfleet.core.exports import Export
 from qfleet.core.run_folder import RunFolder
-from qfleet.deploy.imports import importing_for_good
+from qfleet.envs.names import resolve
+from qfleet.envs.registry import find_spaces, is_atari
 
 from .display import console, score_text
 
@@ -23,23 +24,14 @@ if TYPE_CHECKING:
 
 def evaluate(options: argparse.Namespace) -> int:
     policy = _load_policy(options, options.env)
-    from qfleet.envs.registry import is_atari
-
     settings, evaluation = policy.settings, _play(policy, options, is_quiet=options.json)
-    protocol = settings.protocol if is_atari(settings.env) else None
+    protocol, scores = settings.protocol if is_atari(settings.env) else None, evaluation.scores
     if options.json:
-        result: dict[str, object] = {
-            "env": settings.env,
-            "protocol": protocol,
-            "epsilon": settings.eval.epsilon,
-        }
-        result |= {"step": policy.steps, "is_trained": policy.is_trained}
-        result |= {
-            "mean": fmean(evaluation.scores),
-            "std": pstdev(evaluation.scores),
-            "scores": evaluation.scores,
-        }
-        print(json.dumps(result | {"truncated": evaluation.truncated, "failed": evaluation.failed}))
+        rules = {"env": settings.env, "protocol": protocol, "epsilon": settings.eval.epsilon}
+        origin = {"step": policy.steps, "is_trained": policy.is_trained}
+        result = {"mean": fmean(scores), "std": pstdev(scores), "scores": scores}
+        endings = {"truncated": evaluation.truncated, "failed": evaluation.failed}
+        print(json.dumps({**rules, **origin, **result, **endings}))
     else:
         title = f"{settings.env} ({protocol})" if protocol else settings.env
         console.print(f"{title}: {_summary(evaluation)}")
@@ -74,12 +66,9 @@ def export(options: argparse.Namespace) -> int:
 def _load_policy(options: argparse.Namespace, other_env: str | None = None) -> "Policy":
     if not Export(options.run).exists():
         RunFolder(options.run).read_settings()  # A wrong path is refused before the slow imports.
-    with importing_for_good():
-        import torch
+    import torch
 
     from qfleet.agent.policy import load_policy
-    from qfleet.envs.names import resolve
-    from qfleet.envs.registry import find_spaces
 
     torch.set_num_threads(1)
     policy = load_policy(options.run, options.best)

@@ -6,9 +6,13 @@ import shlex
 import time
 from contextlib import suppress
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 from qfleet.core.status import saved_status
 from qfleet.deploy.credentials import secret_file
+from qfleet.deploy.plan.connections import plan_connections
+from qfleet.deploy.plan.planner import plan_launch
+from qfleet.deploy.supervise.supervisor import Supervisor
+from qfleet.envs.registry import is_atari
 
 from .arguments import given_settings
 from .display import Progress, console, program_name, status_table
@@ -20,10 +24,6 @@ _QUICK_START_SECONDS = 2
 
 def train(options: argparse.Namespace) -> int:
     started_at = time.monotonic()
-    from qfleet.deploy.plan.connections import plan_connections
-    from qfleet.deploy.plan.launch import plan_launch
-    from qfleet.deploy.supervise.supervisor import Supervisor
-    from qfleet.envs.registry import is_atari
 
     places = {name: getattr(options, name) for name in ("listen", "redis", "ray")}
     launch = plan_launch(given_settings(options), options.run, plan_connections(**places))
@@ -49,7 +49,7 @@ def train(options: argparse.Namespace) -> int:
                 "and the evaluations wait for the run's end"
             )
         console.print(f"Ctrl-C saves and stops. To resume: {resume}")
-        if endpoint := launch.network.listen:
+        if endpoint := launch.connections.listen:
             source = "QFLEET_SECRET" if os.environ.get("QFLEET_SECRET") else secret_file()
             console.print(
                 f"To add a machine, copy {source} to it and run: {program} join {endpoint}"

@@ -4,20 +4,21 @@ import argparse
 import json
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import numpy as np
 from rich.table import Table
 from rich.text import Text
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import Array, QfleetError
+from qfleet.core.checkpoints import saved_spaces
 from qfleet.core.run_folder import RunFolder
-from qfleet.deploy.imports import importing_for_good
+from qfleet.deploy.plan.recipe import settle
+from qfleet.envs.models import known_model, value_iteration
+from qfleet.envs.pictures import Layout, layout_of, observations_of, picture_of
+from qfleet.envs.registry import is_atari, make_adapter, make_env
+from qfleet.experiments.exact import estimated_model
 
 from .display import console
-
-if TYPE_CHECKING:
-    from qfleet.core.spaces import Array
-    from qfleet.envs.pictures import Layout
 
 
 def values(options: argparse.Namespace) -> int:
@@ -27,17 +28,11 @@ def values(options: argparse.Namespace) -> int:
 
 
 def solve(options: argparse.Namespace) -> int:
-    from qfleet.core.checkpoints import saved_spaces
-    from qfleet.deploy.plan.recipe import settle
-    from qfleet.envs.models import known_model, value_iteration
-    from qfleet.envs.pictures import layout_of
-    from qfleet.envs.registry import is_gymnasium, make_env
-    from qfleet.experiments.exact import estimated_model
 
     folder = RunFolder(options.run) if options.run else None
     given = {key: getattr(options, key) for key in ("env", "gamma") if getattr(options, key)}
     settings = settle(given, folder.read_settings() if folder else None)
-    if not is_gymnasium(settings.env):
+    if is_atari(settings.env):
         raise QfleetError(f"value iteration needs discrete states, and {settings.env} has images")
     with closing(make_env(settings.env)) as env:
         model = estimated_model(folder, saved_spaces(folder)) if folder else known_model(env)
@@ -47,13 +42,9 @@ def solve(options: argparse.Namespace) -> int:
 
 def show_learned(run: Path, as_json: bool = False, only_if_brief: bool = False) -> bool:
     """False if the run has learned nothing that can be shown."""
-    import numpy as np
-
-    from qfleet.envs.pictures import layout_of, observations_of
-    from qfleet.envs.registry import is_gymnasium, make_adapter
 
     settings = RunFolder(run).read_settings()
-    if not is_gymnasium(settings.env):
+    if is_atari(settings.env):
         return False
     with closing(make_adapter(settings)) as adapter:
         layout, spaces = layout_of(adapter.env), adapter.spaces
@@ -61,8 +52,7 @@ def show_learned(run: Path, as_json: bool = False, only_if_brief: bool = False) 
     has_weights = settings.network.is_linear and spaces.kind != "discrete"
     if not (layout or has_weights or (spaces.kind == "discrete" and not only_if_brief)):
         return False
-    with importing_for_good():
-        from qfleet.agent.policy import load_policy
+    from qfleet.agent.policy import load_policy
 
     policy = load_policy(run)
     policy.check_spaces(spaces)
@@ -77,7 +67,7 @@ def show_learned(run: Path, as_json: bool = False, only_if_brief: bool = False) 
     return True
 
 
-def _show_weights(weights: "dict[str, Array]", as_json: bool) -> None:
+def _show_weights(weights: dict[str, Array], as_json: bool) -> None:
     if as_json:
         print(json.dumps({name: array.tolist() for name, array in weights.items()}))
     else:
@@ -85,11 +75,8 @@ def _show_weights(weights: "dict[str, Array]", as_json: bool) -> None:
             console.print(f"{name}: {array.astype(float).round(3).squeeze()}")
 
 
-def _show_states(q: "Array", layout: "Layout | None", as_json: bool) -> None:
+def _show_states(q: Array, layout: Layout | None, as_json: bool) -> None:
     """`q` has a row for each state, and -inf where nothing is known."""
-    import numpy as np
-
-    from qfleet.envs.pictures import picture_of
 
     is_known = np.isfinite(q).any(axis=1) & (layout is None or np.ravel(layout.labels) == "")
     states = np.flatnonzero(is_known)

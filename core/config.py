@@ -12,39 +12,12 @@ import tomli_w
 from pydantic import Field, TypeAdapter, ValidationError
 
 from .errors import QfleetError, did_you_mean
-from .settings import ExplorationRule, Settings, all_fields, changed
+from .settings import EXPLORATION_RULES, Settings, all_fields, changed
+from .user_code import CODE_SETTINGS
 
 Values: TypeAlias = dict[str, Any]
 
-# The stored network, optimiser, replay or counts would mean something else if these changed.
-FIXED_FOR_A_RUN = (
-    "env",
-    "preset",
-    "protocol",
-    "features",
-    "policy",
-    "clip-rewards",
-    "seed",
-    "gamma",
-    "n-steps",
-    "network.torso",
-    "network.module",
-    "network.dueling",
-    "network.normalize",
-    "network.noisy",
-    "network.atoms",
-    "network.min-value",
-    "network.max-value",
-    "network.scale-values",
-    "learner.optimizer",
-    "replay.segment-steps",
-    "bonus.beta",
-    "bonus.head",
-    "bonus.gamma",
-    "bonus.model",
-    "bonus.reward",
-    "bonus.without",
-)
+FIXED_FOR_A_RUN = [key for key, field in all_fields() if field.metadata.get("is_fixed")]
 _LARGEST_FILE_BYTES = 100_000
 _LEAST_BYTES_PER_STEP = 50
 _LARGEST_COUNT = 10**15
@@ -137,7 +110,7 @@ def _check_method(settings: Settings) -> None:
             raise QfleetError(f"bonus.{key} needs a bonus: set bonus.beta above 0, such as to 0.05")
     if bonus.model and bonus.reward != "counts":
         raise QfleetError(f"bonus.model is for counts, and not for the reward {bonus.reward}")
-    for rule in set(bonus.left_out) - set(rules := get_args(ExplorationRule)):
+    for rule in set(bonus.left_out) - set(rules := EXPLORATION_RULES):
         raise QfleetError(f"bonus.without: {rule!r} is none of the rules {', '.join(rules)}")
     if settings.learner.decay_visits and not network.is_table:
         raise QfleetError(
@@ -169,14 +142,10 @@ def _parse(key: str, written: object) -> object:
         if isinstance(written, bool) and bool not in kinds:
             raise ValueError("should not be true or false")
         value = _parse_count(written) if int in kinds and written is not None else written
-        limits = dict(field.metadata)
-        if (
-            (parts := limits.pop("parts", None))
-            and str(value) not in parts
-            and ":" not in str(value)
-        ):
-            raise ValueError(f"should be {', '.join(parts)} or module:name")
-        checked: Any = Annotated[field.type, Field(**limits)]
+        choices, is_part = field.metadata.get("choices"), key in CODE_SETTINGS
+        if choices and str(value) not in choices and not (is_part and ":" in str(value)):
+            raise ValueError(f"should be {', '.join(choices)}{is_part * ' or module:name'}")
+        checked: Any = Annotated[field.type, Field(**field.metadata["limits"])]
         return TypeAdapter(checked, config={"allow_inf_nan": False}).validate_python(value)
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Input ")

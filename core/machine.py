@@ -1,5 +1,7 @@
 """What this machine has room for."""
 
+import atexit
+import gc
 import os
 from pathlib import Path
 
@@ -17,6 +19,12 @@ def cores() -> int:
     )
     quotas = [int(quota) // int(period) for quota, period in _cgroup_limits("cpu.max")]
     return max(1, min([count, *quotas]))
+
+
+def collect_garbage_less_often() -> None:
+    """Python's collector would walk PyTorch's modules for seconds, at import and at exit."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 def memory_bytes() -> int:

@@ -10,13 +10,8 @@ LOSSES = {
     "huber": "qfleet.learner.losses.td:huber_loss",
     "squared": "qfleet.learner.losses.td:squared_loss",
 }
-REWARDS = {
-    "counts": "qfleet.exploration.counts.pseudo_counts:PseudoCounts",
-}
-IMAGE_TORSOS = {
-    "small": "qfleet.agent.torsos:small",
-    "nature": "qfleet.agent.torsos:nature",
-}
+REWARDS = {"counts": "qfleet.exploration.counts.pseudo_counts:PseudoCounts"}
+IMAGE_TORSOS = {"small": "qfleet.agent.torsos:small", "nature": "qfleet.agent.torsos:nature"}
 OTHER_TORSOS = {
     "mlp": "qfleet.agent.torsos:mlp",
     "linear": "qfleet.agent.torsos:identity",

@@ -9,7 +9,7 @@ from .spaces import Array
 
 
 def epsilons(settings: Settings, steps: int, fleet_envs: int) -> Array:
-    """The chance of a random action in each game of the fleet."""
+    """The chance of a random action in each environment of the fleet."""
     epsilon = settings.epsilon
     if epsilon.schedule == "ladder":
         return _ladder(fleet_envs)
@@ -46,8 +46,8 @@ def random_shifts(settings: LearnerSettings, steps: int, rng: np.random.Generato
 
 
 @cache
-def _ladder(games: int) -> Array:
-    ladder: Array = 0.4 ** np.linspace(1, 8, games)
+def _ladder(envs: int) -> Array:
+    ladder: Array = 0.4 ** np.linspace(1, 8, envs)
     return ladder
 
 

@@ -3,34 +3,29 @@
 Plain dataclasses, so that the update needs nothing but PyTorch. `config.py` checks users' values.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from .parts import LOSSES, REWARDS, TORSOS
+from .presets import PRESETS
 
 AtariProtocol: TypeAlias = Literal["sticky", "classic"]
-PresetName: TypeAlias = Literal[
-    "quick",
-    "fleet",
-    "pixels",
-    "mlp",
-    "tabular",
-    "td0",
-    "linear",
-    "nature",
-    "apex",
-    "rainbow",
-    "dqn-cts",
-]
 
 MAX_ACTORS = 4096
 # The value heads. The second exists only where the bonus has one of its own.
 SCORE, NOVELTY = 0, 1
 
 
-def setting(default: Any, description: str, **limits: object) -> Any:
-    return field(default=default, metadata={"description": description, **limits})
+def setting(default: Any, description: str, choices: Iterable[str] = (), **limits: float) -> Any:
+    metadata = {"description": description, "choices": choices, "limits": limits}
+    return field(default=default, metadata=metadata)
+
+
+def fixed(*arguments: Any, **options: Any) -> Any:
+    """The stored network, optimiser, replay or counts would mean something else if it changed."""
+    made = setting(*arguments, **options)
+    return field(default=made.default, metadata=made.metadata | {"is_fixed": True})
 
 
 @dataclass(frozen=True)
@@ -45,25 +40,24 @@ class EpsilonSettings:
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    torso: str = setting(
+    torso: str = fixed(
         "small",
         "For images: small is fast on a CPU, and nature is that of Mnih et al. 2015. "
         "Otherwise: mlp, linear or table. Or your own, as module:name.",
-        parts=TORSOS,
+        choices=TORSOS,
     )
-    module: str | None = setting(None, "Your own whole Q-network, as module:function.")
-    dueling: bool = setting(True, "Learn Q as a state value plus advantages.")
-    normalize: bool = setting(
-        True,
-        "Centre inputs on the warm-up's mean, scale vectors by its spread, and use LayerNorm.",
+    module: str | None = fixed(None, "Your own whole Q-network, as module:function.")
+    dueling: bool = fixed(True, "Learn Q as a state value plus advantages.")
+    normalize: bool = fixed(
+        True, "Centre inputs on the warm-up's mean, scale vectors by its spread, and use LayerNorm."
     )
-    noisy: bool = setting(False, "Explore by learned noise in the last two layers' weights.")
-    atoms: int = setting(
+    noisy: bool = fixed(False, "Explore by learned noise in the last two layers' weights.")
+    atoms: int = fixed(
         1, "Above 1, learn each return's distribution over so many values.", ge=1, le=501
     )
-    min_value: float = setting(-10.0, "The lowest of those values, unless they are scaled.")
-    max_value: float = setting(10.0, "The highest of those values, unless they are scaled.")
-    scale_values: bool = setting(
+    min_value: float = fixed(-10.0, "The lowest of those values, unless they are scaled.")
+    max_value: float = fixed(10.0, "The highest of those values, unless they are scaled.")
+    scale_values: bool = fixed(
         False, "Scale the outputs to the returns, so that rewards of any size are learned alike."
     )
     mixed_precision: bool = setting(
@@ -96,7 +90,7 @@ class LearnerSettings:
     decay_visits: int = setting(
         0, "c: at visit n, a table's entry learns at c / (c + n - 1) of the rate. 0: all.", ge=0
     )
-    optimizer: Literal["adam", "soap", "rmsprop", "sgd"] = setting(
+    optimizer: Literal["adam", "soap", "rmsprop", "sgd"] = fixed(
         "soap",
         "Adam, Adam in each layer's eigenbasis (Vyas et al. 2024), centred RMSProp, "
         "or a plain gradient step for each sample.",
@@ -110,7 +104,7 @@ class LearnerSettings:
         "huber",
         "huber or squared, which for a distribution both mean the KL divergence. "
         "Or your own, as module:name.",
-        parts=LOSSES,
+        choices=LOSSES,
     )
     max_gradient_norm: float = setting(10.0, "Longer gradients are shortened. 0: none is.", ge=0)
     double: bool = setting(
@@ -175,55 +169,42 @@ class ReplaySettings:
     importance_anneal_steps: int = setting(
         0, "Steps over which that rises to 1. 0 keeps it as it is.", ge=0
     )
-    segment_steps: int = setting(
+    segment_steps: int = fixed(
         64, "Steps of one episode that an actor sends together.", ge=1, le=1024
     )
 
 
-ExplorationRule: TypeAlias = Literal[
-    "explorers",
-    "ez-greedy",
-    "return-then-explore",
-    "reward-unit",
-    "rescaling",
-    "centring",
-    "first-sight",
-    "online-bootstrap",
-    "search",
-    "more-explorers",
-    "novelty-alone",
-    "freshness",
-    "long-returns",
-    "self-imitation",
-    "exact-positions",
-    "retirement",
-]
+EXPLORATION_RULES = (
+    *("explorers", "ez-greedy", "return-then-explore", "reward-unit", "rescaling", "centring"),
+    *("first-sight", "online-bootstrap", "search", "more-explorers", "novelty-alone", "freshness"),
+    *("long-returns", "self-imitation", "exact-positions", "retirement"),
+)
 
 
 @dataclass(frozen=True)
 class BonusSettings:
-    beta: float = setting(
+    beta: float = fixed(
         0.05,
         "A step's bonus is beta times its intrinsic reward, which for a separate head is rescaled "
         "to average beta. 0 turns it off.",
         ge=0,
         le=100,
     )
-    reward: str = setting(
+    reward: str = fixed(
         "counts",
         "The intrinsic reward: counts is 1 / sqrt(pseudo-count + 0.01). Or your own, as "
         "module:name.",
-        parts=REWARDS,
+        choices=REWARDS,
     )
-    head: Literal["separate", "shared"] = setting(
+    head: Literal["separate", "shared"] = fixed(
         "separate",
         "Learn the bonus in a value head of its own, or add it to the reward as in the paper.",
     )
-    gamma: float = setting(0.97, "The separate head's discount.", ge=0, lt=1)
+    gamma: float = fixed(0.97, "The separate head's discount.", ge=0, lt=1)
     n_steps: int = setting(
         9, "Rewards summed before the target of a search's step bootstraps.", ge=1, le=100
     )
-    model: str | None = setting(None, "Your own density model, as module:function.")
+    model: str | None = fixed(None, "Your own density model, as module:function.")
     loss_weight: float = setting(
         0.2,
         "The separate head's weight in the loss and priority of a search's new step; "
@@ -234,7 +215,7 @@ class BonusSettings:
     k: float = setting(
         0.0, "A table acts and bootstraps on Q + k / n, with n its visits, counted from 1.", ge=0
     )
-    without: str | None = setting(None, "Rules of exploration to leave out, with commas between.")
+    without: str | None = fixed(None, "Rules of exploration to leave out, with commas between.")
 
     @property
     def has_own_head(self) -> bool:
@@ -244,7 +225,7 @@ class BonusSettings:
     def left_out(self) -> list[str]:
         return (self.without or "").replace(",", " ").split()
 
-    def has(self, rule: ExplorationRule) -> bool:
+    def has(self, rule: str) -> bool:
         return rule not in self.left_out
 
 
@@ -259,25 +240,26 @@ class EvalSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    env: str = setting("", "An Atari game, a Gymnasium id or module:function.")
-    preset: PresetName = setting(
+    env: str = fixed("", "An Atari game, a Gymnasium id or module:function.")
+    preset: str = fixed(
         "quick",
         "The recipe that other settings start from. Unless given, one that fits the environment.",
+        choices=PRESETS,
     )
-    protocol: AtariProtocol = setting(
+    protocol: AtariProtocol = fixed(
         "sticky",
         "Atari's. sticky: actions repeat with probability 0.25. classic: up to 30 no-ops at first.",
     )
-    features: str | None = setting(
+    features: str | None = fixed(
         None, "Features of an observation and an action, in its place, as module:function."
     )
-    policy: str | None = setting(
+    policy: str | None = fixed(
         None, "Learn the values of this fixed policy, by TD(0): best, random or module:function."
     )
     episode_steps: int | None = setting(
         None, "The time limit. Unless given, the environment's own, or else 27,000.", ge=1, le=10**8
     )
-    clip_rewards: bool = setting(True, "Clip rewards to [-1, 1] for learning. Scores stay raw.")
+    clip_rewards: bool = fixed(True, "Clip rewards to [-1, 1] for learning. Scores stay raw.")
     steps: int = setting(
         10_000_000, "The run's total of agent steps, which in Atari are 4 frames each.", ge=1
     )
@@ -290,7 +272,7 @@ class Settings:
         ge=0,
         le=MAX_ACTORS,
     )
-    seed: int = setting(0, "Seeds the network, the environments and the sampling.", ge=0)
+    seed: int = fixed(0, "Seeds the network, the environments and the sampling.", ge=0)
     device: str = setting("auto", "The learner's device: auto, cpu, cuda or cuda:N.")
     sync: bool = setting(
         False, "Run everything in one process, without Ray: debuggable, and repeatable on a CPU."
@@ -307,10 +289,10 @@ class Settings:
     refresh_steps: int = setting(
         64, "Steps that an actor plays between looks for new weights.", ge=1
     )
-    gamma: float = setting(
+    gamma: float = fixed(
         0.99, "The discount. An environment may bring a default of its own.", ge=0, le=1
     )
-    n_steps: int = setting(3, "Rewards summed before the target bootstraps.", ge=1, le=100)
+    n_steps: int = fixed(3, "Rewards summed before the target bootstraps.", ge=1, le=100)
     checkpoint_minutes: float = setting(5.0, "Longest time between checkpoints.", gt=0)
     callback: str | None = setting(
         None, "Your own function of the step and TensorBoard's scalars, as module:name."

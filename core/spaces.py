@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
-import numpy as np
-import numpy.typing as npt
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
-Array: TypeAlias = npt.NDArray[Any]
+    Array: TypeAlias = NDArray[Any]
+else:
+    Array = Any  # So that `--help` does not wait for NumPy.
+
 Kind: TypeAlias = Literal["image", "vector", "features", "discrete"]
 
 FRAME_SHAPE = (84, 84)
@@ -36,12 +39,12 @@ class Spaces:
         return shapes[self.kind]
 
     @property
-    def frame_dtype(self) -> np.dtype[Any]:
-        return np.dtype({"image": "u1", "discrete": "<i8"}.get(self.kind, "<f4"))
+    def frame_dtype(self) -> str:
+        return {"image": "uint8", "discrete": "int64"}.get(self.kind, "float32")
 
     @property
     def frame_bytes(self) -> int:
-        return math.prod(self.frame_shape) * self.frame_dtype.itemsize
+        return math.prod(self.frame_shape) * {"image": 1, "discrete": 8}.get(self.kind, 4)
 
     @property
     def stack_frames(self) -> int:
@@ -52,11 +55,13 @@ class Spaces:
         return OBSERVATION_SHAPE if self.kind == "image" else self.frame_shape
 
     @property
-    def action_dtype(self) -> np.dtype[Any]:
-        return np.dtype("u1" if self.num_actions <= 256 else "<u2")
+    def action_dtype(self) -> str:
+        return "u1" if self.num_actions <= 256 else "<u2"
 
     def random_frames(self, count: int) -> Array:
         """To try a part out on."""
+        import numpy as np
+
         most = {"image": 256, "discrete": self.size}.get(self.kind, 1)
         numbers = most * np.random.default_rng(0).random((count, *self.frame_shape))
         return numbers.astype(self.frame_dtype)

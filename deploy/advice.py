@@ -3,7 +3,7 @@
 from qfleet.core import machine
 from qfleet.core.status import MOST_DUE_EVALUATIONS, Status
 
-from .job import Launch
+from .launch import Launch
 
 
 def advice(status: Status, launch: Launch) -> str:
@@ -29,17 +29,17 @@ def _for_slow_actors(status: Status, launch: Launch) -> str:
         return "Resume with --no-sync, so that actors get cores of their own."
     if actors < status.actors_wanted:
         return "Some actors are still starting, or wait for memory or for a slot."
-    if launch.network.listen:
+    if launch.connections.listen:
         return "Add machines with `qfleet join`, or lift a cap with `qfleet scale auto`."
-    if launch.network.ray or spare_cores > 0:
-        more = actors if launch.network.ray else min(max(1, actors), spare_cores)
+    if launch.connections.ray or spare_cores > 0:
+        more = actors if launch.connections.ray else min(max(1, actors), spare_cores)
         return f"Add actors: `qfleet scale {actors + more}`."
     return "Every core is in use. To add other machines, resume with --listen."
 
 
 def _for_a_slow_learner(status: Status, launch: Launch) -> str:
     settings, spare_cores = launch.settings, _spare_cores(status, launch)
-    if spare_cores < 0 and status.actors_running > 1 and not launch.network.is_cluster:
+    if spare_cores < 0 and status.actors_running > 1 and not launch.connections.is_cluster:
         fewer = max(1, status.actors_running + spare_cores)
         return f"Actors take cores from the learner: `qfleet scale {fewer}`."
     ways = []

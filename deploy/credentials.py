@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 
 _SHORTEST_SECRET = 16
 

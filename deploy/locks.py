@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 
 # A killed run's learner holds the lock while it saves.
 _SECONDS_TO_WAIT_FOR_LOCK = 2.5

@@ -3,7 +3,7 @@
 import time
 from typing import Protocol
 
-from qfleet.replay.channels.connection import OUTAGES
+from qfleet.replay.channels import OUTAGES
 
 IDLE_SECONDS = 0.02
 _OUTAGE_SECONDS = 0.2

@@ -5,18 +5,21 @@ import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NoReturn
 
 import psutil
 
-from qfleet.core.errors import QfleetError
-from qfleet.replay.channels.connection import RedisError
+from qfleet.core import QfleetError
+from qfleet.core.machine import collect_garbage_less_often
+from qfleet.replay.channels import RedisError
 
 # Exit codes: a failure that the user must mend, an exception, and a wish for a new process.
 REFUSED, RAISED, AGAIN = 3, 4, 5
+STOPPED = 128 + signal.SIGTERM
 # Otherwise glibc hands a batch's memory back after each update, and faults it in again.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TOP_PAD_": str(2**27)}
 
@@ -105,7 +108,7 @@ class Child:
 
 
 def end_workers(ancestor_pid: int, only_pid: int | None = None, wait_seconds: float = 3) -> None:
-    """Has the Ray actors under a process close their games, which a kill would leave open."""
+    """Has the Ray actors under a process close their environments, as a kill would not."""
     workers = []
     with suppress(psutil.Error):
         for process in psutil.Process(ancestor_pid).children(recursive=True):
@@ -123,10 +126,16 @@ def python_module(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
-def run_as_child(main: Callable[..., int]) -> NoReturn:
-    """Call `main` with the process's arguments, and tell the parent why it failed."""
+def child_command(module: str, argument: object) -> list[str]:
+    """For a process that runs the `main` of one of this package's modules."""
+    return python_module(__name__, f"{__package__}.{module}:main", str(argument))
+
+
+def _run_as_child(function: str, argument: str) -> NoReturn:
+    """Tells the parent why it failed."""
+    collect_garbage_less_often()
     try:
-        sys.exit(main(*sys.argv[1:]))
+        sys.exit(resolve_name(function)(argument))
     except (QfleetError, OSError) as error:
         code, cause = REFUSED, str(error)
     except RedisError as error:
@@ -135,3 +144,7 @@ def run_as_child(main: Callable[..., int]) -> NoReturn:
         code, cause = RAISED, traceback.format_exc()
     print(_LAST_WORDS.decode() + cause, flush=True)
     os._exit(code)  # A broken Ray or CUDA can hang in its exit handlers.
+
+
+if __name__ == "__main__":
+    _run_as_child(*sys.argv[1:])

@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 
 from .processes import AGAIN, RAISED, REFUSED, Child
 

@@ -1,1 +1,1 @@
-"""The games."""
+"""The environments."""

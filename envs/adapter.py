@@ -8,9 +8,7 @@ from typing import Any, TypeAlias
 import gymnasium
 import numpy as np
 
-from qfleet.core.errors import QfleetError
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array, Spaces
+from qfleet.core import Array, QfleetError, Settings, Spaces
 from qfleet.core.user_code import describe_error, load_function
 
 from .encodings import action_list, encoding_of, feature_encoding

@@ -4,8 +4,8 @@ import numpy as np
 from ale_py import ALEInterface, LoggerMode
 from ale_py.vector_env import AtariVectorEnv
 
+from qfleet.core import Array, Spaces
 from qfleet.core.settings import AtariProtocol
-from qfleet.core.spaces import Array, Spaces
 
 from .vector import Envs, Outcome
 
@@ -31,7 +31,7 @@ class AtariEnvs(Envs):
             reward_clipping=False,
             use_fire_reset=False,
             # At its own time limit the emulator returns a frame with an older one mixed in. So
-            # its limit is out of reach, and `step` cuts the game.
+            # its limit is out of reach, and `step` cuts the episode.
             max_num_frames_per_episode=2 * max_frames,
         )
         self.spaces = Spaces(num_actions=len(self._env.ale.get_action_set()))

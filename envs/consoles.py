@@ -1,7 +1,5 @@
 """Atari games on consoles of their own, which unlike the vector environment show RAM and colour."""
 
-from typing import NamedTuple
-
 import numpy as np
 from ale_py import ALEInterface, LoggerMode, roms
 
@@ -11,15 +9,8 @@ from qfleet.core.spaces import FRAME_SHAPE, OBSERVATION_SHAPE, Array, Spaces
 from .atari import FRAMES_PER_STEP, MAX_FRAMES_PER_GAME, MOST_NOOPS, STICKINESS
 from .vector import Envs, Outcome, stacked
 
-
-class PlaceBytes(NamedTuple):
-    room: int
-    x: int
-    y: int
-
-
-# Where in the RAM a game keeps the player's place. It is for display, and no agent sees it.
-PLACE_BYTES = {"montezuma_revenge": PlaceBytes(room=3, x=42, y=43)}
+# Where in the RAM a game keeps the player's room, x and height. No agent sees them.
+PLACE_BYTES = {"montezuma_revenge": [3, 42, 43]}
 
 
 class ConsoleEnvs(Envs):
@@ -48,7 +39,7 @@ class ConsoleEnvs(Envs):
         terminated = np.array([it.game_over(with_truncation=False) for it in consoles])
         played_frames = np.array([it.getEpisodeFrameNumber() for it in consoles])
         out_of_time = played_frames + FRAMES_PER_STEP > self._max_frames
-        places = np.array(list(map(self._place, consoles))) if self._place_bytes else None
+        places = dict(enumerate(map(self._place, consoles))) if self._place_bytes else {}
         for i in np.flatnonzero(terminated | out_of_time).tolist():
             self._restart(i)
         return Outcome(frames, rewards, terminated, out_of_time & ~terminated, places)
@@ -69,9 +60,9 @@ class ConsoleEnvs(Envs):
             console.act(console.getLegalActionSet()[0])
         self.observations[i] = stacked(self._shrink(console.getScreenGrayscale()))
 
-    def _place(self, console: ALEInterface) -> Array:
-        room, x, height = console.getRAM()[list(self._place_bytes or ())]
-        return np.array([room, x, ~height])
+    def _place(self, console: ALEInterface) -> bytes:
+        room, x, height = console.getRAM()[self._place_bytes]
+        return bytes([room, x, ~height])
 
     def _shrink(self, screen: Array) -> Array:
         for lines, shares in reversed(self._taps):

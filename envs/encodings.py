@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from PIL import Image
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 from qfleet.core.spaces import FRAME_SHAPE, Array, Kind
 
 MOST_ACTIONS = 2**16
@@ -118,6 +118,9 @@ def _states(space: Space[Any]) -> Encoding:
 
 def _images(space: spaces.Box) -> Encoding:
     low, high = float(space.low.min()), float(space.high.max())
+
+    if space == spaces.Box(0, 255, FRAME_SHAPE, np.uint8):
+        return Encoding("image", 0, np.asarray)
 
     def to_frame(observation: Array) -> Array:
         levels = (np.asarray(observation, np.float32) - low) * (255 / (high - low))

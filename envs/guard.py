@@ -7,7 +7,7 @@ from bdb import BdbQuit
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 from qfleet.core.user_code import describe_error
 
 Result = TypeVar("Result")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 from .adapter import Adapter
 from .guard import Guard
@@ -56,17 +56,19 @@ class GymnasiumEnvs(Envs):
 
     def step(self, actions: Array) -> Outcome:
         envs = len(self._copies)
-        rewards, (terminated, truncated, lost) = np.zeros(envs), np.zeros((3, envs), bool)
-        observations = self.observations.copy()
+        rewards, (terminated, truncated), lost = np.zeros(envs), np.zeros((2, envs), bool), set()
+        observations, places = self.observations.copy(), {}
         for i, (copy, action) in enumerate(zip(self._copies, actions.tolist(), strict=True)):
             if copy.adapter and (step := self._guard.call("step", copy.adapter.step, action)):
-                observations[i], rewards[i], terminated[i], truncated[i], _ = step
+                observations[i], rewards[i], terminated[i], truncated[i], info = step
+                if isinstance(info, dict) and "qfleet_place" in info:
+                    places[i] = bytes(info["qfleet_place"])
                 copy.episode_steps += 1
                 if terminated[i] or truncated[i] or copy.episode_steps == _STEPS_OF_PROGRESS:
                     copy.has_worked = True
                     self._guard.note_progress()
             else:
-                lost[i] = True
+                lost.add(i)
                 self._discard(copy)
         frames = observations.reshape(envs, -1, *self.spaces.frame_shape)[:, -1].copy()
         self.observations = observations
@@ -74,7 +76,7 @@ class GymnasiumEnvs(Envs):
             if (observation := self._reset(self._copies[i])) is not None:
                 observations[i] = observation
         self._start_missing()
-        return Outcome(frames, rewards, terminated, truncated & ~terminated, lost=lost)
+        return Outcome(frames, rewards, terminated, truncated & ~terminated, places, lost)
 
     def restart(self, i: int, seed: int) -> None:
         """Begins the episode that a new copy with this seed would."""

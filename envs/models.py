@@ -6,8 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from qfleet.core.errors import QfleetError
-from qfleet.core.spaces import Array
+from qfleet.core import Array, QfleetError
 
 _TOLERANCE = 1e-10
 _MOST_SWEEPS = 100_000

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv
 from PIL import Image, ImageDraw, ImageFont
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 from .adapter import Adapter, Env
 from .toy.grid import MOVES, GridWorld

@@ -1,4 +1,4 @@
-"""From settings to running games."""
+"""From settings to running environments."""
 
 import math
 from collections.abc import Callable
@@ -10,9 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
-from qfleet.core.errors import QfleetError
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Spaces
+from qfleet.core import QfleetError, Settings, Spaces
 from qfleet.core.user_code import blaming, import_module_of, load_function
 
 from .adapter import Adapter, Env
@@ -21,9 +19,9 @@ from .consoles import PLACE_BYTES, ConsoleEnvs
 from .guard import Guard
 from .gymnasium_envs import GymnasiumEnvs
 from .names import atari_games, resolve
-from .toy.catch import CatchEnvs
+from .toy.catch import Catch
 from .toy.grid import grid4x3
-from .toy.maze import MOST_STEPS, MazeEnvs
+from .toy.maze import MOST_STEPS, Maze
 from .toy.pacman import LARGE_MAZE, SMALL_MAZE, pacman
 from .vector import Envs
 
@@ -31,6 +29,8 @@ Result = TypeVar("Result")
 
 _MOST_EPISODE_STEPS = MAX_FRAMES_PER_GAME // FRAMES_PER_STEP
 _OUR_ENVS: dict[str, Callable[[], Env]] = {
+    "catch": Catch,
+    "maze": lambda: TimeLimit(Maze(), MOST_STEPS),
     "grid4x3": grid4x3,
     "pacman-small": partial(pacman, SMALL_MAZE),
     "pacman-large": partial(pacman, LARGE_MAZE),
@@ -39,10 +39,6 @@ _OUR_ENVS: dict[str, Callable[[], Env]] = {
 
 def is_atari(spelling: str) -> bool:
     return resolve(spelling)[0] in atari_games()
-
-
-def is_gymnasium(spelling: str) -> bool:
-    return resolve(spelling)[0] not in [*atari_games(), "catch", "maze"]
 
 
 def seed_number(seed: np.random.SeedSequence) -> int:
@@ -55,13 +51,9 @@ def make_envs(
     guard: Guard | None = None,
     start_seconds: float = math.inf,
 ) -> Envs:
-    """One game for each seed. The caller closes them."""
+    """One environment for each seed. The caller closes them."""
     name, _ = resolve(settings.env)
     numbers = np.array(list(map(seed_number, seeds)), np.int32)
-    if name == "catch":
-        return CatchEnvs(numbers)
-    if name == "maze":
-        return MazeEnvs(len(seeds), settings.episode_steps or MOST_STEPS)
     if name in atari_games():
         make = ConsoleEnvs if name in PLACE_BYTES else AtariEnvs
         return make(name, settings.protocol, numbers, most_frames(settings))
@@ -69,7 +61,7 @@ def make_envs(
 
 
 def most_frames(settings: Settings) -> int:
-    """In one Atari game."""
+    """In one Atari episode."""
     return FRAMES_PER_STEP * (settings.episode_steps or _MOST_EPISODE_STEPS)
 
 
@@ -97,7 +89,7 @@ def make_env(name: str, episode_steps: int | None = None) -> Env:
 
 def find_spaces(settings: Settings) -> Spaces:
     """Plays a step too, so that a broken environment fails here, once, and not in every actor."""
-    if not is_gymnasium(settings.env):
+    if is_atari(settings.env):
         return make_envs(settings, [np.random.SeedSequence(0)]).spaces
     return twice_if_needed(partial(play_a_step, settings))
 

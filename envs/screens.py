@@ -1,4 +1,4 @@
-"""One game, with what a person would want to see of it."""
+"""One environment, with what a person would want to see of it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array
+from qfleet.core import Array, Settings
 
 from .adapter import Adapter
 from .atari import FRAMES_PER_STEP
 from .consoles import ConsoleEnvs
 from .guard import Guard
 from .gymnasium_envs import GymnasiumEnvs
-from .registry import is_atari, is_gymnasium, make_adapter, make_envs, most_frames, seed_number
+from .registry import is_atari, make_adapter, most_frames, seed_number
 from .vector import Envs
 
 _ATARI_FRAMES_PER_SECOND = 60
@@ -42,11 +41,9 @@ def _start(settings: Settings, seed: np.random.SeedSequence, guard: Guard) -> Sh
         consoles = ConsoleEnvs(settings.env, settings.protocol, numbers, most_frames(settings))
         speed = _ATARI_FRAMES_PER_SECOND / FRAMES_PER_STEP
         return ShownEnv(consoles, lambda: consoles.screen(0), consoles.action_names, speed)
-    if is_gymnasium(settings.env):
-        return _show_gymnasium(GymnasiumEnvs(lambda: _drawable(settings), numbers, guard))
-    envs = make_envs(settings, [seed])
-    names = [str(action) for action in range(envs.spaces.num_actions)]
-    return ShownEnv(envs, lambda: _last_frame(envs), names, _SLOW_STEPS_PER_SECOND)
+    envs = GymnasiumEnvs(lambda: _drawable(settings), numbers, guard)
+    speed = envs.adapter.env.metadata.get("render_fps") or _SLOW_STEPS_PER_SECOND
+    return ShownEnv(envs, lambda: _screen(envs), envs.adapter.action_names, speed)
 
 
 def _drawable(settings: Settings) -> Adapter:
@@ -60,18 +57,7 @@ def _can_render(adapter: Adapter) -> bool:
     return "rgb_array" in adapter.env.metadata.get("render_modes", ())
 
 
-def _show_gymnasium(envs: GymnasiumEnvs) -> ShownEnv:
-    def screen() -> Array | None:
-        adapter = envs.adapter
-        return (
-            np.asarray(adapter.env.render(), np.uint8)
-            if _can_render(adapter)
-            else _last_frame(envs)
-        )
-
-    speed = envs.adapter.env.metadata.get("render_fps") or _SLOW_STEPS_PER_SECOND
-    return ShownEnv(envs, screen, envs.adapter.action_names, speed)
-
-
-def _last_frame(envs: Envs) -> Array | None:
+def _screen(envs: GymnasiumEnvs) -> Array | None:
+    if _can_render(envs.adapter):
+        return np.asarray(envs.adapter.env.render(), np.uint8)
     return envs.observations[0, -1] if envs.spaces.kind == "image" else None

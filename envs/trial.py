@@ -4,14 +4,12 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from qfleet.core.errors import QfleetError
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Spaces
+from qfleet.core import QfleetError, Settings, Spaces
 from qfleet.core.user_code import blaming
 
 from .adapter import Env
 from .encodings import action_list
-from .registry import find_spaces, is_gymnasium, make_env, play_a_step, twice_if_needed
+from .registry import find_spaces, is_atari, make_env, play_a_step, twice_if_needed
 
 
 class Findings(NamedTuple):
@@ -35,7 +33,7 @@ class Trial:
         return self._first
 
     def findings(self, settings: Settings) -> Findings:
-        is_simulator = is_gymnasium(settings.env)
+        is_simulator = not is_atari(settings.env)
         if is_simulator and (found := self.copies_coexist(settings)):
             return found
         started, spaces = time.monotonic(), find_spaces(settings)

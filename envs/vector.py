@@ -1,5 +1,6 @@
-"""What actors need from an environment: many games, stepped together."""
+"""What actors need: many environments, stepped together."""
 
+from collections.abc import Container, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -8,30 +9,27 @@ from qfleet.core.spaces import OBSERVATION_SHAPE, Array, Spaces
 
 
 class Outcome(NamedTuple):
-    """One step of each game. The frame is the one the action led to, also where a game ended."""
+    """One step of each. The frame is the one that the action led to, also at an episode's end."""
 
     frames: Array
     rewards: Array
     terminated: Array
     truncated: Array
-    places: Array | None = None
+    places: Mapping[int, bytes] = {}
     """For display only: the bytes (room, x, y) of each player, with y running downwards."""
-    lost: Array | None = None
-    """The games whose simulator has failed or has yet to start. They made no step."""
-
-    def is_lost(self, i: int) -> bool:
-        return self.lost is not None and bool(self.lost[i])
+    lost: Container[int] = ()
+    """Those whose simulator has failed or has yet to start. They made no step."""
 
 
 class Envs(Protocol):
     spaces: Spaces
     observations: Array
-    """A stack of images has zeros before its game's first. Ended games have restarted."""
+    """A stack of images has zeros before its episode's first. After an end, a new one has begun."""
 
     def step(self, actions: Array) -> Outcome: ...
 
     def close(self) -> None:
-        """Only games that hold more than memory have anything to do."""
+        """Only environments that hold more than memory have anything to do."""
         return
 
 

@@ -12,16 +12,14 @@ from pydantic import BaseModel
 
 from qfleet.actors.actor import Actor
 from qfleet.agent.networks import QNetwork, has_image_torso
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 from qfleet.core.schedules import random_shifts
 from qfleet.core.settings import changed
-from qfleet.deploy.job import Launch
+from qfleet.deploy.launch import Launch
 from qfleet.deploy.supervise.servers import temporary_redis
 from qfleet.learner.agreement import Agreement, compare_updates
 from qfleet.learner.learner import Learner
-from qfleet.replay.channels.connection import Address
-from qfleet.replay.channels.control import Control
-from qfleet.replay.channels.store import SegmentStore
+from qfleet.replay.channels import Address, Control, SegmentStore
 from qfleet.replay.channels.weights import Weights, WeightsChannel
 from qfleet.replay.segment import Segment
 
@@ -109,11 +107,11 @@ def _time_actor(launch: Launch, address: Address) -> tuple[float, list[Segment]]
     actor = Actor(settings, spaces, address, "0", must_stop=lambda: time.monotonic() > deadline)
 
     def play() -> int:
-        before = actor.steps_played
+        before = actor.news.steps_played
         actor.tick()
-        if before // settings.refresh_steps < actor.steps_played // settings.refresh_steps:
+        if before // settings.refresh_steps < actor.news.steps_played // settings.refresh_steps:
             channel.publish(weights)
-        return actor.steps_played - before
+        return actor.news.steps_played - before
 
     with closing(actor):
         channel.publish(weights)

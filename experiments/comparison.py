@@ -8,10 +8,9 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import Array, QfleetError
 from qfleet.core.history import Change
 from qfleet.core.settings import AtariProtocol
-from qfleet.core.spaces import Array
 from qfleet.envs.names import atari_games
 
 from .published import Curve, human_normalised

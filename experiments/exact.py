@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import Array, QfleetError, Spaces
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.spaces import Array, Spaces
 from qfleet.envs.models import Model
 from qfleet.replay.log import SegmentLog
 from qfleet.replay.segment import Ending, Segment

@@ -4,10 +4,10 @@ from statistics import fmean
 from typing import Any
 
 from qfleet.actors.evaluation import Evaluation
-from qfleet.agent.exports import Description, Export, Observations, Scores
 from qfleet.agent.policy import Policy
+from qfleet.core import Settings
 from qfleet.core.config import to_values
-from qfleet.core.settings import Settings
+from qfleet.core.exports import Description, Export, Observations, Scores
 from qfleet.core.spaces import FRAME_SHAPE, STACK_FRAMES
 from qfleet.envs.atari import FRAMES_PER_STEP, MOST_NOOPS, STICKINESS
 from qfleet.envs.registry import is_atari, most_frames
@@ -27,7 +27,7 @@ def write_export(export: Export, policy: Policy, evaluation: Evaluation) -> None
             kind=spaces.kind,
             size=spaces.size,
             shape=list(spaces.observation_shape),
-            dtype=spaces.frame_dtype.name,
+            dtype=spaces.frame_dtype,
         ),
         preprocessing=_preprocessing(settings, spaces.kind),
         actions=action_names,

@@ -6,12 +6,11 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from qfleet.core import QfleetError, Settings
 from qfleet.core.config import Values, to_values
-from qfleet.core.errors import QfleetError
 from qfleet.core.run_folder import RunFolder, with_config_file
-from qfleet.core.settings import Settings
-from qfleet.deploy.job import Connections, Launch
-from qfleet.deploy.plan.launch import plan_from, plan_launch
+from qfleet.deploy.launch import Connections, Launch
+from qfleet.deploy.plan.planner import plan_from, plan_launch
 from qfleet.deploy.plan.recipe import settle
 from qfleet.envs.names import resolve
 
@@ -37,7 +36,7 @@ class Cell:
         return self.launch.folder.path.name
 
 
-def plan_cells(file: Path, out: Path, network: Connections) -> list[Cell]:
+def plan_cells(file: Path, out: Path, connections: Connections) -> list[Cell]:
     written = with_config_file({}, file)
     axes = _axes(written, file)
     folders = _existing_runs(out)
@@ -51,20 +50,20 @@ def plan_cells(file: Path, out: Path, network: Connections) -> list[Cell]:
             if path in cells:
                 raise QfleetError(f"it is the same run as {path.name}")
             _check_folder(RunFolder(path), wanted)
-            cells[path] = _plan_cell(wanted, path, network)
+            cells[path] = _plan_cell(wanted, path, connections)
         except QfleetError as error:
             cell = ", ".join(f"{key} = {value!r}" for key, value in chosen.items())
             raise QfleetError(f"{file}{bool(cell) * f', where {cell}'}: {error}") from None
     return list(cells.values())
 
 
-def _plan_cell(wanted: Settings, path: Path, network: Connections) -> Cell:
+def _plan_cell(wanted: Settings, path: Path, connections: Connections) -> Cell:
     # A run's minutes bound one invocation, and a cell's are for all of them together.
     values, obstacle = to_values(replace(wanted, minutes=None)), ""
     try:
-        launch = plan_launch(values, path, network)
+        launch = plan_launch(values, path, connections)
     except QfleetError as error:  # If a new folder would do, the grid is not at fault.
-        launch, obstacle = plan_from(values, None, path, network), str(error)
+        launch, obstacle = plan_from(values, None, path, connections), str(error)
     if wanted.sync:  # Side by side, such runs get more done on a core each.
         launch = replace(launch, learner_threads=wanted.learner.threads or 1)
     return Cell(replace(launch, total_seconds=wanted.minutes and 60 * wanted.minutes), obstacle)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 ASSETS = Path(__file__).with_name("assets")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 from qfleet.core.run_folder import write_atomically
 
 from . import tables

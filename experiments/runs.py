@@ -5,12 +5,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from qfleet.core import Array, QfleetError, Settings
 from qfleet.core.episode_table import read_episodes
-from qfleet.core.errors import QfleetError
 from qfleet.core.history import Change, read_history
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array
 from qfleet.core.status import Status, saved_status
 from qfleet.deploy.live_runs import find_live_run
 

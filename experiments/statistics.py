@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 # From two seeds, the bootstrap can only give back their range.
 LEAST_SEEDS_FOR_INTERVAL = 3

@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from qfleet.core import machine
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError, machine
 from qfleet.core.status import Status
 from qfleet.deploy.locks import is_locked
 from qfleet.deploy.plan.devices import count_gpus
-from qfleet.deploy.plan.launch import BASE_BYTES, replay_bytes
+from qfleet.deploy.plan.planner import BASE_BYTES, replay_bytes
 from qfleet.deploy.signals import StopSignals
 
 from .grid import Cell
@@ -129,7 +128,7 @@ def _room(cells: list[Cell]) -> dict[str, int]:
     if any(cell.launch.device != "cpu" for cell in cells):
         # A learner takes all of its GPU's free memory, so cells that name one share it by turns.
         room["gpus"] = 1 if any(":" in cell.launch.device for cell in cells) else count_gpus()
-    if address := cells[0].launch.network.ray:
+    if address := cells[0].launch.connections.ray:
         from qfleet.deploy.ray.pool_process import count_cpus
 
         room["cluster_cpus"] = count_cpus(address)
@@ -138,7 +137,7 @@ def _room(cells: list[Cell]) -> dict[str, int]:
 
 def _needs(cell: Cell) -> dict[str, int]:
     launch = cell.launch
-    own_actors = 0 if launch.settings.sync or launch.network.ray else launch.actors
+    own_actors = 0 if launch.settings.sync or launch.connections.ray else launch.actors
     return {
         "cores": launch.learner_threads + own_actors,
         "bytes": BASE_BYTES

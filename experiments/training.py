@@ -9,12 +9,11 @@ from threading import Thread
 
 from pydantic import TypeAdapter
 
-from qfleet.core import user_code
+from qfleet.core import QfleetError, user_code
 from qfleet.core.config import flatten
-from qfleet.core.errors import QfleetError
-from qfleet.deploy.job import Connections, Launch
+from qfleet.deploy.launch import Connections, Launch
 from qfleet.deploy.locks import private_folder
-from qfleet.deploy.processes import KEEP_FREED_MEMORY, RAISED, REFUSED, Child, python_module
+from qfleet.deploy.processes import KEEP_FREED_MEMORY, RAISED, REFUSED, Child, child_command
 from qfleet.deploy.restarts import describe_exit
 
 from .runs import Run
@@ -35,7 +34,7 @@ class Training:
         stack = ExitStack()
         private = stack.enter_context(private_folder())
         (file := private / "launch.json").write_bytes(TypeAdapter(Launch).dump_json(launch))
-        command = python_module("qfleet.deploy.supervise.supervisor_process", str(file))
+        command = child_command("supervise.supervisor", file)
         environment = KEEP_FREED_MEMORY | dict(os.environ) if launch.settings.sync else None
         self._child = stack.enter_context(closing(Child(command, private, environment)))
         # The thread also keeps the run alive when nothing else refers to this object.
@@ -94,7 +93,7 @@ def start(
     trust: Iterable[str] = (),
 ) -> Training:
     """As `qfleet train`, but it returns once the settings are checked."""
-    from qfleet.deploy.plan.launch import plan_launch
+    from qfleet.deploy.plan.planner import plan_launch
 
     user_code.trust(trust)
     given = dict(flatten(settings or {})) | {"env": env}

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from qfleet.core import Settings
 from qfleet.core.config import Values, to_values
 from qfleet.core.history import Change, settings_at
 from qfleet.core.presets import PRESETS
-from qfleet.core.settings import Settings
 
 _NOT_OF_THE_RECIPE = (
     *("env", "protocol", "seed", "steps", "minutes", "tensorboard", "checkpoint-minutes"),

@@ -13,10 +13,9 @@ from PIL import Image
 
 from qfleet.actors.render import render, write_gif
 from qfleet.agent.policy import Policy
+from qfleet.core import Array, QfleetError
 from qfleet.core.checkpoints import load_checkpoint
-from qfleet.core.errors import QfleetError
 from qfleet.core.run_folder import RunFolder, write_atomically
-from qfleet.core.spaces import Array
 from qfleet.core.user_code import blaming
 from qfleet.envs.screens import show_env
 from qfleet.exploration.rewards import CheckedReward

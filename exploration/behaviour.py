@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qfleet.core.settings import SCORE
-from qfleet.core.spaces import Array
+from qfleet.core import SCORE, Array
 
 
 class Behaviour:

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array, Spaces
+from qfleet.core import Array, Settings, Spaces
 from qfleet.replay.segment import Ending, Segment
 
 from .rewards import CheckedReward

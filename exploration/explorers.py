@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from qfleet.core import Array
 from qfleet.core.settings import NOVELTY, SCORE, BonusSettings
-from qfleet.core.spaces import Array
 
 from .behaviour import Behaviour, epsilon_greedy
 from .search import SPARSE_STEPS_PER_REWARD
@@ -17,17 +17,8 @@ _MOST_HOLDS_PER_STEP = 0.15
 _HOLD_EXPONENT, _LONGEST_HOLD_STEPS = 2, 30
 
 
-def make_behaviour(
-    settings: BonusSettings, numbers: range, fleet_envs: int, rng: np.random.Generator
-) -> Behaviour:
-    """`numbers` are those of the actor's environments in the fleet."""
-    return (
-        Explorers(settings, numbers, fleet_envs, rng) if settings.has_own_head else Behaviour(rng)
-    )
-
-
 class Explorers(Behaviour):
-    """An episode's tag is its novelty weight."""
+    """An episode's tag is its novelty weight. `numbers` are the environments' in the fleet."""
 
     def __init__(
         self, settings: BonusSettings, numbers: range, fleet_envs: int, rng: np.random.Generator

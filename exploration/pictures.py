@@ -92,28 +92,19 @@ def _sheet(tiles: list[Image.Image], columns: int) -> Array:
     return np.asarray(sheet)
 
 
-class Places:
-    """Where the players have been, in the environments that tell. For display only."""
+class Places(Counter[tuple[int, ...]]):
+    """The visits to each (room, x, y), in the environments that tell. For display only."""
 
-    def __init__(self, state: Mapping[str, Array] | None = None) -> None:
-        self._visits = Counter[tuple[int, ...]]()
-        if state:
-            places = map(tuple, state["places"].tolist())
-            self._visits.update(dict(zip(places, state["visits"].tolist(), strict=True)))
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        places = map(tuple, state["places"].tolist())
+        self.update(dict(zip(places, state["visits"].tolist(), strict=True)))
 
     @property
     def rooms(self) -> set[int]:
-        return {room for room, _, _ in self._visits}
-
-    def __len__(self) -> int:
-        return len(self._visits)
-
-    def add(self, places: Array) -> None:
-        """Each is (room, x, y)."""
-        self._visits.update(map(tuple, places.tolist()))
+        return {room for room, _, _ in self}
 
     def get_state(self) -> dict[str, Array]:
         return {
-            "places": np.array(list(self._visits), np.uint8).reshape(-1, 3),
-            "visits": np.array(list(self._visits.values()), np.int64),
+            "places": np.array(list(self), np.uint8).reshape(-1, 3),
+            "visits": np.array(list(self.values()), np.int64),
         }

@@ -6,10 +6,8 @@ from typing import Protocol
 import numpy as np
 import safetensors.numpy
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import Array, QfleetError, Settings, Spaces
 from qfleet.core.parts import REWARDS, load_part
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array, Spaces
 from qfleet.core.user_code import blaming
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 from qfleet.replay.segment import Segment
 from qfleet.replay.transitions import Draw
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qfleet.core.settings import NOVELTY, SCORE, Settings
-from qfleet.core.spaces import Array
+from qfleet.core import NOVELTY, SCORE, Array, Settings
 from qfleet.replay.segment import Segment
 from qfleet.replay.transitions import Draw
 
@@ -19,10 +18,6 @@ from .rules import Label, ReplayRules
 SPARSE_STEPS_PER_REWARD = 200
 SEARCH = 1
 _OTHER_STEPS_SHARE = 0.05
-
-
-def make_replay_rules(settings: Settings, state: dict[str, Any]) -> ReplayRules:
-    return Search(settings, state) if settings.bonus.has_own_head else ReplayRules()
 
 
 class Search(ReplayRules):

@@ -11,13 +11,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from qfleet.core.errors import QfleetError
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array, Spaces
+from qfleet.core import Array, QfleetError, Settings, Spaces
 from qfleet.core.user_code import blaming
 
 from .device.batches import RawBatch
-from .device.steps import EagerStep, Step, make_step
+from .device.steps import EagerStep, make_step
 from .device.transfers import Download
 from .dqn import DQN, Diverged, finite_arrays
 
@@ -25,7 +23,7 @@ UPDATES, SYNC_AT, RESUME_AT = 28, 13, 20
 MOST_TD_ERROR_GAP, MOST_STEP_GAP = 0.1, 0.3
 # Until the optimiser has seen a few gradients, it blows rounding up to the size of a whole step.
 _UNSTEADY_UPDATES = 3
-_TRIED_SAMPLES = 7
+_TRIED_SAMPLES, _TRIED_UPDATES = 7, 2
 
 
 class Agreement(NamedTuple):
@@ -43,7 +41,11 @@ class Agreement(NamedTuple):
 
 
 def compare_updates(
-    settings: Settings, spaces: Spaces, largest_reward: float, next_batch: Callable[[], RawBatch]
+    settings: Settings,
+    spaces: Spaces,
+    largest_reward: float,
+    next_batch: Callable[[], RawBatch],
+    updates: int = UPDATES,
 ) -> Agreement:
     """The batches are on the learner's device."""
     first_batch, gaps = next_batch(), []
@@ -52,8 +54,9 @@ def compare_updates(
     real_step = make_step(real)
     plain = _new_dqn(settings, spaces, torch.device("cpu"), largest_reward)
     plain.online.window_shapes = plain.target.window_shapes = ()
-    for update in range(UPDATES):
-        plain.set_state(state := _state(real), update)
+    for update in range(updates):
+        state = {name: finite_arrays(download) for name, download in real.get_state().items()}
+        plain.set_state(state, update)
         if update == SYNC_AT:
             real.sync_target()
             plain.target.set_state(state["online"])
@@ -84,19 +87,11 @@ def try_update(settings: Settings, spaces: Spaces) -> None:
     batch = RawBatch(
         observations, next_observations, torch.zeros(size, 2).long(), *steps, ones[:, 0]
     )
-    first, resumed = (_new_dqn(settings, spaces, torch.device("cpu"), 1) for _ in range(2))
-    first.fit(batch)
     try:
         with blaming(name):
-            _update(first, EagerStep(first), batch, settings.learner.learning_rate)
-            resumed.set_state(_state(first), first.updates)
-            _update(resumed, EagerStep(resumed), batch, settings.learner.learning_rate)
+            compare_updates(settings, spaces, 1, lambda: batch, _TRIED_UPDATES)
     except Diverged:
         raise QfleetError(f"{name} gave a loss or a gradient that is not finite") from None
-
-
-def _state(dqn: DQN) -> dict[str, dict[str, Array]]:
-    return {name: finite_arrays(download) for name, download in dqn.get_state().items()}
 
 
 def _new_dqn(
@@ -110,7 +105,9 @@ def _new_dqn(
     return dqn
 
 
-def _update(dqn: DQN, step: Step, batch: RawBatch, learning_rate: float) -> tuple[Array, Array]:
+def _update(
+    dqn: DQN, step: EagerStep, batch: RawBatch, learning_rate: float
+) -> tuple[Array, Array]:
     before = _weights(dqn)
     dqn.resample_noise(np.random.default_rng(dqn.updates))
     dqn.begin_update(learning_rate)

@@ -14,9 +14,7 @@ import torch
 from torch import Tensor
 
 from qfleet.agent.networks import QNetwork, uses_bfloat16
-from qfleet.core.errors import QfleetError
-from qfleet.core.settings import SCORE, Settings
-from qfleet.core.spaces import Array, Spaces
+from qfleet.core import SCORE, Array, QfleetError, Settings, Spaces
 from qfleet.core.user_code import blaming
 from qfleet.exploration.bonus import reward_unit
 
@@ -154,7 +152,7 @@ class DQN:
         self.online.visits.view(-1).index_add_(0, entries, torch.ones_like(entries))
 
     def weights(self) -> Download:
-        """Those of the policy, with which all games are played."""
+        """Those of the policy, with which all episodes are played."""
         for kept, latest in zip(self.averaged.buffers(), self.online.buffers(), strict=True):
             kept.copy_(latest)
         return Download(self.averaged.state_dict(), self.device)

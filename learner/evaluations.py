@@ -7,13 +7,10 @@ import logging
 import math
 from pathlib import Path
 
-import safetensors.numpy
-
+from qfleet.core import Array, Settings, Spaces
 from qfleet.core.checkpoints import Checkpoint, load_best, read_file, write_file
 from qfleet.core.errors import Damaged
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array, Spaces
 from qfleet.replay.channels.control import Control, EvaluationResult
 
 from .background import Background
@@ -67,13 +64,13 @@ class DueEvaluations:
         return self._folder.due_policies / f"{steps:016d}.safetensors"
 
 
-class EvaluationSchedule:
+class EvaluationSchedule(Background):
     """Has a policy evaluated each time that one falls due. Its thread does the disk's work."""
 
     def __init__(self, settings: Settings, folder: RunFolder, control: Control, dqn: DQN) -> None:
         self._settings, self._control, self._dqn = settings, control, dqn
         self._files = DueEvaluations(folder, settings, dqn.spaces)
-        self._thread = Background("evaluations")
+        super().__init__("evaluations")
         self.due: set[int] = set()
         """The steps of the policies that wait for their result."""
 
@@ -83,9 +80,7 @@ class EvaluationSchedule:
                 self._files.remove(steps)
             elif self._settings.eval.every_steps and (saved := self._files.load(steps)):
                 self.due.add(steps)
-                self._control.request_evaluation(
-                    steps, safetensors.numpy.save(saved.groups["policy"])
-                )
+                self._control.request_evaluation(steps, saved.groups["policy"])
 
     def note_steps(self, before: int, after: int) -> None:
         every_steps = self._settings.eval.every_steps
@@ -97,25 +92,18 @@ class EvaluationSchedule:
         settings = self._settings
         if settings.eval.every_steps and steps < settings.steps and steps not in self.due:
             self.due.add(steps)
-            self._thread.start(self._request, steps, self._dqn.updates, self._dqn.weights())
+            self.start(self._request, steps, self._dqn.updates, self._dqn.weights())
         if settings.sync:
-            self._thread.wait()
+            self.wait()
 
     def settle(self, evaluation: EvaluationResult) -> bool:
         """False for a result that has been seen before."""
         if evaluation.steps not in self.due:
             return False
         self.due.remove(evaluation.steps)
-        self._thread.start(self._files.settle, evaluation)
+        self.start(self._files.settle, evaluation)
         return True
-
-    def check(self) -> None:
-        """Raises the error of a write that has failed."""
-        self._thread.is_idle()
-
-    def close(self) -> None:
-        self._thread.close()
 
     def _request(self, steps: int, updates: int, weights: Download) -> None:
         self._files.add(steps, updates, policy := finite_arrays(weights))
-        self._control.request_evaluation(steps, safetensors.numpy.save(policy))
+        self._control.request_evaluation(steps, policy)

@@ -8,20 +8,16 @@ from typing import Any
 import torch
 
 from qfleet.agent.networks import has_image_torso
+from qfleet.core import Array, QfleetError, Settings, Spaces
 from qfleet.core.checkpoints import Checkpoint, load_checkpoint
-from qfleet.core.errors import QfleetError
 from qfleet.core.machine import replay_byte_limit
 from qfleet.core.meters import BusyMeter, RateMeter, Timer
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array, Spaces
 from qfleet.core.status import MOST_DUE_EVALUATIONS, State, Status, saved_status, write_status
 from qfleet.exploration.bonus import reward_unit
 from qfleet.exploration.pictures import Places
-from qfleet.replay.channels.connection import Address, RedisError
-from qfleet.replay.channels.control import Control, with_actors
-from qfleet.replay.channels.observations import fetch_observations
-from qfleet.replay.channels.store import SegmentStore
+from qfleet.replay.channels import Address, RedisError, SegmentStore
+from qfleet.replay.channels.control import Clip, Control, EvaluationResult, with_actors
 from qfleet.replay.log import SegmentLog
 from qfleet.replay.ratio import ReplayRatio
 
@@ -38,6 +34,8 @@ from .metrics.notices import Notices
 from .publisher import Publisher
 from .saver import Saver
 from .trainer import Trainer
+
+_SAVED_COUNTERS = {"updates", "samples", "eval_score", "eval_steps", "env_errors"}
 
 
 class Learner:
@@ -63,16 +61,16 @@ class Learner:
         counters = saved.description if saved else {}
         state = counters.get("ingest", {})
         self.dqn = dqn = DQN(settings, spaces, torch.device(device))
+        self.places = Places()
         if saved:
+            self.places.set_state(saved.groups["places"])
             dqn.set_state(saved.groups, counters["updates"])
         self.cache = FrameCache(spaces, cached_frames(settings, spaces, dqn.device), dqn.device)
         max_bytes = replay_byte_limit(settings, self._store.memory_limit_bytes())
         window = Window(settings, max_bytes, self.cache, dqn.state_values, state)
-        self.ingest = Ingest(
-            settings, spaces, self._store, SegmentLog(folder.replay), window, state
-        )
+        log = SegmentLog(folder.replay)
+        self.ingest = Ingest(settings, spaces, self._store, log, window, state)
         self.episodes = Episodes(folder, state.get("episodes"))
-        self.places = Places(saved.groups["places"] if saved else None)
         self._ratio = ReplayRatio(settings)
         for arrival, is_unsaved in self.ingest.recover(saved):
             self._tally(arrival, is_unsaved, self.ingest.is_warm)
@@ -86,14 +84,13 @@ class Learner:
         self._eval_score, self._eval_steps = reported.eval_score, reported.eval_steps
         self._notices = Notices(settings.network, reported.env_errors)
         self._evaluations = EvaluationSchedule(settings, folder, self._control, dqn)
-        period_seconds = 60 * settings.checkpoint_minutes
-        self._saver = Saver(folder, self.ingest.log, state.get("next_serial", 0), period_seconds)
+        self._saver = Saver(folder, log, state.get("next_serial", 0), settings.checkpoint_minutes)
         self._saved_steps = self.ingest.steps
 
         self._intake = Background("ingest")
         self._publisher = Publisher(address, settings.sync, has_image_torso(settings, spaces))
         self._charts = Charts(folder, settings, self.ingest.steps, self.places)
-        fetch, rules = partial(fetch_observations, self._store, spaces), self.ingest.rules
+        fetch, rules = partial(self._store.observations, spaces), self.ingest.rules
         self.loader = BatchLoader(self.cache, fetch, rules)
         self._trainer = Trainer(
             dqn, window.index, self.loader, rules, self._note_update, may_capture
@@ -178,30 +175,20 @@ class Learner:
         self._trainer.read_results()
         self._saved_steps = self.ingest.steps
         networks, ingest_state = self.dqn.get_state(), self._intake.start(self._ingest_state)
-        counters = {
-            **self.dqn.spaces.to_description(),
-            "updates": self.dqn.updates,
-            "samples": self.samples,
-            "samples_owed": self._ratio.samples_owed,
-            "eval_score": self._eval_score,
-            "eval_steps": self._eval_steps,
-            "env_errors": self._notices.env_errors,
-        }
+        counters = self.dqn.spaces.to_description() | {"samples_owed": self._ratio.samples_owed}
+        counters |= self.status().model_dump(include=_SAVED_COUNTERS)
 
         def collect() -> Checkpoint:
             description, groups = ingest_state.result()
             groups |= {name: finite_arrays(download) for name, download in networks.items()}
             return Checkpoint(counters | {"ingest": description}, groups)
 
-        self._saver.start(collect, self.ingest.oldest_needed_serial)
+        self._saver.start(self._saver.write, collect, self.ingest.oldest_needed_serial)
 
     def _ingest_state(self) -> tuple[dict[str, Any], dict[str, dict[str, Array]]]:
         description, groups = self.ingest.get_state()
-        description["episodes"], groups["places"] = (
-            self.episodes.get_state(),
-            self.places.get_state(),
-        )
-        return description, groups
+        description["episodes"] = self.episodes.get_state()
+        return description, groups | {"places": self.places.get_state()}
 
     @property
     def _waits_for_evaluator(self) -> bool:
@@ -249,7 +236,7 @@ class Learner:
             self.episodes.add(arrival.record, segment, is_counted=not is_new)
         if is_new:
             self._ratio.earn(is_warm * segment.new_steps)
-            self.places.add(segment.places)
+            self.places.update(map(tuple, segment.places.tolist()))
             if self._settings.network.is_table:
                 new = slice(segment.carried_steps, len(segment.actions))
                 self.dqn.count_visits(segment.frames[new], segment.actions[new])
@@ -274,16 +261,16 @@ class Learner:
 
     def report(self, is_last: bool = False, waits: bool = False) -> None:
         self._publisher.send_status(status := self.status(), waits)
-        self._evaluations.check()
-        while self._publisher.evaluations:
-            if self._evaluations.settle(evaluation := self._publisher.evaluations.popleft()):
-                self._eval_score, self._eval_steps = evaluation.mean_score, evaluation.steps
-                self._charts.board.add_evaluation(evaluation)
-        while self._publisher.env_errors:
-            self._notices.note_env_error(self._publisher.env_errors.popleft())
-        while self._publisher.clips:
-            clip = self._publisher.clips.popleft()
-            self._charts.board.add_picture(clip.steps, "eval/clip", clip.gif)
+        self._evaluations.is_idle()  # This raises the error of a write that has failed.
+        while self._publisher.mail:
+            match self._publisher.mail.popleft():
+                case str(cause):
+                    self._notices.note_env_error(cause)
+                case Clip(steps=steps, gif=gif):
+                    self._charts.board.add_picture(steps, "eval/clip", gif)
+                case EvaluationResult() as result if self._evaluations.settle(result):
+                    self._eval_score, self._eval_steps = result.mean_score, result.steps
+                    self._charts.board.add_evaluation(result)
         if self._chart_timer.is_due() or is_last:
             self._charts.report(with_actors(status, self._publisher.actors), is_last)
             self._saver.note_status(status.at_rest("killed"))
@@ -295,4 +282,4 @@ def _last_report(folder: RunFolder, counters: dict[str, Any], steps: int) -> Sta
     with suppress(QfleetError):
         if saved_steps <= (status := saved_status(folder)).steps <= steps:
             return status
-    return Status(**{key: counters[key] for key in counters.keys() & Status.model_fields.keys()})
+    return Status(**{key: counters[key] for key in counters.keys() & _SAVED_COUNTERS})

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable
 
 from qfleet.core.status import Status
-from qfleet.replay.channels.connection import Address
-from qfleet.replay.channels.control import Clip, Control, EvaluationResult, Heartbeat
+from qfleet.replay.channels import Address
+from qfleet.replay.channels.control import Control, Heartbeat, Message
 from qfleet.replay.channels.weights import Weights, WeightsChannel
 
 from .background import Background
@@ -15,14 +15,10 @@ from .dqn import finite_arrays
 
 class Publisher:
     def __init__(self, address: Address, waits: bool, halves_weights: bool) -> None:
-        self._halves_weights = halves_weights
-        self._weights = WeightsChannel(address)
-        self._control = Control(address)
-        self._waits = waits
+        self._waits, self._halves_weights = waits, halves_weights
+        self._weights, self._control = WeightsChannel(address), Control(address)
         self._weights_thread, self._status_thread = Background("weights"), Background("status")
-        self.evaluations: deque[EvaluationResult] = deque()
-        self.clips: deque[Clip] = deque()
-        self.env_errors: deque[str] = deque()
+        self.mail: deque[Message] = deque()
         self.actors: list[Heartbeat] = []
         self.has_evaluator = False
 
@@ -51,8 +47,5 @@ class Publisher:
 
     def _exchange(self, status: Status) -> None:
         self._control.publish_status(status)
-        self.evaluations += self._control.take_evaluations()
-        if clip := self._control.take_clip():
-            self.clips.append(clip)
-        self.env_errors += self._control.take_env_errors()
+        self.mail += self._control.take_mail()
         self.actors, self.has_evaluator = self._control.actors(), self._control.has_evaluator()

@@ -4,42 +4,38 @@ import errno
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError, Settings, Spaces
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Spaces
 from qfleet.core.status import State
-from qfleet.replay.channels.connection import OUTAGES, Address, RedisError
+from qfleet.replay.channels import OUTAGES, Address, RedisError
 
 from .learner import Learner
 
 logger = logging.getLogger(__name__)
 
 
+@dataclass
 class RecoveringLearner:
-    def __init__(
-        self,
-        settings: Settings,
-        spaces: Spaces,
-        folder: RunFolder,
-        address: Address,
-        device: str,
-        may_capture: bool = True,
-    ) -> None:
-        self._arguments = settings, spaces, folder, address, device, may_capture
-        self._folder = folder
-        self._address = address
-        self.learner: Learner | None = None
-        self._is_stopping = False
-        self.is_finished = False
+    settings: Settings
+    spaces: Spaces
+    folder: RunFolder
+    address: Address
+    device: str
+    may_capture: bool = True
+    learner: Learner | None = None
+    is_finished: bool = False
+    _is_stopping: bool = False
 
     @property
     def is_done(self) -> bool:
         return self.learner is None and (self._is_stopping or self.is_finished)
 
     def start(self) -> Learner:
-        self.learner = Learner(*self._arguments)
+        self.learner = Learner(
+            self.settings, self.spaces, self.folder, self.address, self.device, self.may_capture
+        )
         self.learner.start()
         return self.learner
 
@@ -71,7 +67,7 @@ class RecoveringLearner:
                 raise
 
     def _tick(self) -> bool:
-        if self.learner is None and (self.is_done or not self._address.is_up()):
+        if self.learner is None and (self.is_done or not self.address.is_up()):
             return False
         learner, is_stopping = self.learner or self.start(), self._is_stopping
         worked = learner.tick(may_update=not is_stopping)
@@ -95,6 +91,6 @@ class RecoveringLearner:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             raise QfleetError(
-                f"the disk that holds {self._folder.path} is full ({error.strerror}). The last "
+                f"the disk that holds {self.folder.path} is full ({error.strerror}). The last "
                 "checkpoint and the replay are kept; free some space, and the same command resumes"
             ) from None

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from qfleet.core import Array
 from qfleet.core.schedules import learning_rate, random_shifts
-from qfleet.core.spaces import Array
 from qfleet.exploration.rules import ReplayRules
 from qfleet.replay.index import ReplayIndex
 

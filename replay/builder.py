@@ -1,4 +1,4 @@
-"""Cuts the steps of one game into segments."""
+"""Cuts the steps of one episode into segments."""
 
 import time
 from collections.abc import Iterator
@@ -6,34 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qfleet.core.spaces import Array, Spaces
+from qfleet.core import Array, Spaces
 
 from .segment import Ending, Segment, SegmentId, compress
 
 
-@dataclass(frozen=True)
-class Source:
-    """Who plays a game."""
-
+@dataclass
+class SegmentBuilder:
     spaces: Spaces
     ids: Iterator[SegmentId]
     actor_slot: int
     env: int
+    segment_steps: int
+    n_steps: int
 
-
-class SegmentBuilder:
-    def __init__(
-        self, source: Source, observation: Array, segment_steps: int, n_steps: int
-    ) -> None:
-        self._source = source
-        self._segment_steps = segment_steps
-        self._n_steps = n_steps
-        self._held_since = 0.0
-        self.tag = 0.0
-        self.begin_episode(observation)
-
-    def begin_episode(self, observation: Array) -> None:
-        self._frames = list(observation.reshape(-1, *self._source.spaces.frame_shape).copy())
+    def begin_episode(self, observation: Array, tag: float = 0) -> None:
+        self._frames = list(observation.reshape(-1, *self.spaces.frame_shape).copy())
+        self._tag, self._held_since = tag, 0.0
         self._actions: list[int] = []
         self._rewards: list[float] = []
         self._places = bytearray()
@@ -53,11 +42,11 @@ class SegmentBuilder:
         self._places += place
         self._episode_score += reward
         self._episode_steps += 1
-        is_full = self._new_steps == self._segment_steps
+        is_full = self._new_steps == self.segment_steps
         return self._cut(ending) if is_full or ending != Ending.CONTINUES else None
 
     def abandon(self) -> Segment | None:
-        """The steps not yet sent of a game that will not be played on."""
+        """The steps not yet sent of an episode that will not be played on."""
         return self._cut(Ending.ABANDONED) if self._actions else None
 
     def cut_overdue(self, hold_seconds: float) -> Segment | None:
@@ -72,11 +61,11 @@ class SegmentBuilder:
     def _cut(self, ending: Ending) -> Segment:
         block_ends, blocks = compress(np.stack(self._frames))
         segment = Segment(
-            spaces=self._source.spaces,
-            id=next(self._source.ids),
-            actor_slot=self._source.actor_slot,
-            env=self._source.env,
-            tag=self.tag,
+            spaces=self.spaces,
+            id=next(self.ids),
+            actor_slot=self.actor_slot,
+            env=self.env,
+            tag=self._tag,
             ending=ending,
             carried_steps=self._carried_steps,
             episode_score=self._episode_score,
@@ -87,7 +76,7 @@ class SegmentBuilder:
             blocks=blocks,
             places=np.frombuffer(bytes(self._places), np.uint8).reshape(-1, 3),
         )
-        open_steps = min(self._n_steps - 1, len(self._actions))
+        open_steps = min(self.n_steps - 1, len(self._actions))
         self._carried_steps = open_steps if ending == Ending.CONTINUES else 0
         done = len(self._actions) - self._carried_steps
         del self._frames[:done], self._actions[:done], self._rewards[:done], self._places[:]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qfleet.core import Array
 from qfleet.core.schedules import importance_exponent
 from qfleet.core.settings import ReplaySettings
-from qfleet.core.spaces import Array
 
 from .segment import SegmentId
 from .sum_tree import SumTree

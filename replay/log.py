@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 _FILE_BYTES = 16 * 2**20
 _FRAME = struct.Struct("<II")  # the length of a record, and its CRC-32

@@ -1,6 +1,6 @@
 """Holds the replay ratio by making whichever side is ahead wait."""
 
-from qfleet.core.settings import Settings
+from qfleet.core import Settings
 
 
 class ReplayRatio:
@@ -32,8 +32,8 @@ class ReplayRatio:
         The learner waits only while it is owed less than an update, and then this is positive,
         so the two sides never both wait. With the ratio off, it still caps the backlog.
         """
-        games = max(self._settings.games, fleet_size)
-        slack_steps = 2 * games * self._settings.replay.segment_steps
+        envs = max(self._settings.games, fleet_size)
+        slack_steps = 2 * envs * self._settings.replay.segment_steps
         if not self._samples_per_step:
             return slack_steps
         return slack_steps + int((self._batch_size - self.samples_owed) / self._samples_per_step)

@@ -1,18 +1,18 @@
-"""A segment: a run of steps of one game, which stands alone. Its bytes are in `docs/formats.md`."""
+"""A segment: some steps of one episode, which stand alone. `docs/formats.md` has its bytes."""
 
 import struct
 import zlib
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import zstandard
 
+from qfleet.core import Array, Spaces
 from qfleet.core.errors import Damaged
 from qfleet.core.run_folder import check_format
-from qfleet.core.spaces import Array, Spaces
 
 FORMAT_VERSION = 1
 # Longer blocks compress better, but a sample has to decode every block that it touches.
@@ -27,7 +27,7 @@ class Ending(IntEnum):
     TERMINAL = 1
     TIME_LIMIT = 2
     ABANDONED = 3
-    """The actor stopped or was given other games, or the environment failed."""
+    """The actor stopped or was given other work, or the environment failed."""
 
     @classmethod
     def of(cls, terminated: bool, truncated: bool) -> "Ending":
@@ -47,12 +47,12 @@ class Segment:
     id: SegmentId
     actor_slot: int
     env: int
-    """The game's number in the fleet."""
+    """The environment's number in the fleet."""
     tag: float
     """What the actor's behaviour calls the episode. 0 is play for score alone."""
     ending: Ending
     carried_steps: int
-    """Leading steps repeated from the game's last segment, where their n-step returns were open."""
+    """Leading steps repeated from the segment before, where their n-step returns were open."""
     episode_score: float
     episode_steps: int
     actions: Array
@@ -61,7 +61,7 @@ class Segment:
     blocks: bytes
     """Compressed frames: those that the first action saw, then the one that each action led to."""
     places: Array
-    """For display only: the (room, x, y) that each new step led to, if the game tells."""
+    """For display only: the (room, x, y) that each new step led to, where it is known."""
 
     @property
     def new_steps(self) -> int:
@@ -88,18 +88,9 @@ class Segment:
         return self.frames[-self.spaces.stack_frames :].reshape(self.spaces.observation_shape)
 
     def encode(self) -> bytes:
-        header = _HEADER.pack(
-            FORMAT_VERSION,
-            *self.id,
-            self.actor_slot,
-            self.env,
-            self.tag,
-            self.ending,
-            self.carried_steps,
-            len(self.actions),
-            self.episode_score,
-            self.episode_steps,
-        )
+        player = *self.id, self.actor_slot, self.env, self.tag
+        episode = self.carried_steps, len(self.actions), self.episode_score, self.episode_steps
+        header = _HEADER.pack(FORMAT_VERSION, *player, self.ending, *episode)
         arrays = (
             self.actions.astype(self.spaces.action_dtype),
             self.rewards.astype("<f4"),
@@ -114,30 +105,18 @@ class Segment:
         if encoded[:_SEAL_BYTES] != _seal(body):
             raise Damaged("a segment", "its checksum is wrong")
         check_format(int.from_bytes(body[:2], "little"), "a replay segment", FORMAT_VERSION)
-        _, actor, sequence, slot, env, tag, *rest = _HEADER.unpack_from(body)
-        ending, carried_steps, steps, episode_score, episode_steps = rest
+        _, actor, sequence, *fields = _HEADER.unpack_from(body)
+        slot, env, tag, ending, carried_steps, steps, episode_score, episode_steps = fields
         blocks = -(-(spaces.stack_frames + steps) // BLOCK_FRAMES)
         layout = np.dtype(
             [("", spaces.action_dtype, (steps,)), ("", "<f4", (steps,)), ("", "<u4", (blocks,))]
         )
         actions, rewards, block_ends = np.frombuffer(body, layout, 1, _HEADER.size)[0]
-        rest_bytes = body[_HEADER.size + layout.itemsize :]
-        return cls(
-            spaces=spaces,
-            id=SegmentId(actor, sequence),
-            actor_slot=slot,
-            env=env,
-            tag=tag,
-            ending=Ending(ending),
-            carried_steps=carried_steps,
-            episode_score=episode_score,
-            episode_steps=episode_steps,
-            actions=actions,
-            rewards=rewards,
-            block_ends=block_ends,
-            blocks=rest_bytes[: block_ends[-1]],
-            places=np.frombuffer(rest_bytes[block_ends[-1] :], np.uint8).reshape(-1, 3),
-        )
+        rest = body[_HEADER.size + layout.itemsize :]
+        places = np.frombuffer(rest[block_ends[-1] :], np.uint8).reshape(-1, 3)
+        episode: Any = Ending(ending), carried_steps, episode_score, episode_steps
+        contents: Any = actions, rewards, block_ends, rest[: block_ends[-1]], places
+        return cls(spaces, SegmentId(actor, sequence), slot, env, tag, *episode, *contents)
 
 
 def _seal(body: bytes) -> bytes:

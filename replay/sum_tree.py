@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 # A node's children fill one cache line. A large tree's cost is its cache misses, so a batch also
 # goes through it level by level, which lets them overlap.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 from .segment import BLOCK_FRAMES, Ending, Segment
 
@@ -23,7 +23,7 @@ def to_transitions(
     With `longest_steps`, each return sums that many rewards, or as many as the segment has left.
     """
     steps, heads = rewards.shape
-    # While the game goes on, the last n - 1 steps wait for its next segment, which carries them.
+    # Until the episode ends, the last n - 1 steps wait for its next segment, which carries them.
     t = np.arange(steps - (n_steps - 1) if segment.ending == Ending.CONTINUES else steps)
     horizon_steps = longest_steps or n_steps
     t_next = np.minimum(t + horizon_steps, steps)
@@ -70,7 +70,7 @@ def transition_dtype(heads: int) -> np.dtype[np.void]:
             ("action", np.uint16),
             # Discounted sums of up to n rewards, one for each value head.
             ("returns", np.float32, (heads,)),
-            # Each head's gamma to the number of rewards summed, or 0 where the game ended.
+            # Each head's gamma to the number of rewards summed, or 0 where the episode ended.
             ("discounts", np.float32, (heads,)),
             # The least that each head's target may be.
             ("bounds", np.float32, (heads,)),

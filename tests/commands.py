@@ -26,9 +26,9 @@ LIGHT = (
 # Slow, so that these tests mostly wait and can share the cores with others.
 SLOW_CATCH = """
 import time
-from qfleet.envs.toy.catch import CatchEnvs
-step = CatchEnvs.step
-CatchEnvs.step = lambda *arguments: time.sleep(0.04) or step(*arguments)
+from qfleet.envs.toy.catch import Catch
+step = Catch.step
+Catch.step = lambda *arguments: time.sleep(0.005) or step(*arguments)
 """
 TRAIN_CATCH = (
     "train catch --run run --device cpu --no-tensorboard --eval.every-steps 0 --games 8 "
@@ -72,7 +72,9 @@ class Commands:
     def start(self, line, prefix=(), **environment):
         process = self.spawn(line, prefix, **environment)
         first_line = process.stdout.readline()
-        assert first_line.startswith(("Training", "Resuming")), first_line + process.stdout.read()
+        if not first_line.startswith(("Training", "Resuming")):
+            process.terminate()
+            pytest.fail(first_line + process.stdout.read())
         return process
 
     def status(self, run):

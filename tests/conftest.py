@@ -1,4 +1,5 @@
 import logging
+import os
 import shutil
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from tests.helpers import fresh, running_redis
 settings.register_profile("qfleet", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("qfleet")
 torch.set_num_threads(1)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
 @pytest.fixture(scope="session")

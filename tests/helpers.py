@@ -4,32 +4,34 @@ import secrets
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from qfleet.actors.actor import Actor
+from qfleet.core import Spaces
 from qfleet.core.checkpoints import saved_spaces
 from qfleet.core.config import to_settings
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.spaces import Spaces
 from qfleet.deploy.loops import tick
 from qfleet.deploy.plan.recipe import settle
 from qfleet.deploy.supervise.servers import start_redis, wait_for_redis
 from qfleet.envs.registry import find_spaces
-from qfleet.learner.device.batches import Batch, BatchLoader
+from qfleet.exploration.rules import ReplayRules
+from qfleet.learner.device.batches import BatchLoader, RawBatch
 from qfleet.learner.device.frame_cache import FrameCache
 from qfleet.learner.device.transfers import Download
 from qfleet.learner.dqn import finite_arrays
 from qfleet.learner.recovery import RecoveringLearner
-from qfleet.learner.trainer import UpdateResult
-from qfleet.replay.builder import SegmentBuilder, Source
-from qfleet.replay.channels.control import Control
-from qfleet.replay.channels.observations import fetch_observations
+from qfleet.replay.builder import SegmentBuilder
+from qfleet.replay.channels import Control
 from qfleet.replay.log import SegmentLog
 from qfleet.replay.segment import Ending, Segment, SegmentId
 
+ROOT = Path(__file__).parents[1]
 CATCH = Spaces(num_actions=3)
 CPU = torch.device("cpu")
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -79,7 +81,7 @@ def random_frames(count, rng):
 
 def random_batch(size=8, heads=2, num_actions=3, seed=0, device=CPU):
     rng = np.random.default_rng(seed)
-    arrays = Batch(
+    arrays = RawBatch(
         observations=random_frames(4 * size, rng).reshape(size, 4, 84, 84),
         actions=rng.integers(num_actions, size=size),
         returns=rng.normal(size=(size, heads)).astype(np.float32),
@@ -90,20 +92,32 @@ def random_batch(size=8, heads=2, num_actions=3, seed=0, device=CPU):
         importance_weights=np.ones(size, np.float32),
         shifts=rng.integers(-2, 3, size=(size, 2)),
     )
-    return Batch(*(torch.tensor(array, device=device) for array in arrays))
+    return RawBatch(*(torch.tensor(array, device=device) for array in arrays))
 
 
 def fetch_batch(store, draw, spaces=CATCH):
     """From Redis, as NumPy arrays."""
-    loader = BatchLoader(FrameCache(spaces, 0, CPU), partial(fetch_observations, store, spaces))
+    loader = BatchLoader(
+        FrameCache(spaces, 0, CPU), partial(store.observations, spaces), ReplayRules()
+    )
     batch = loader.load(draw, np.zeros((len(draw.transitions), 2), int))
-    return Batch(*(tensor.numpy() for tensor in batch))
+    return RawBatch(*(tensor.numpy() for tensor in batch))
 
 
 def update(dqn, batch, learning_rate=1e-3):
     dqn.begin_update(learning_rate)
     readings = dqn.descend(*dqn.loss(dqn.prepare(batch)))
-    return UpdateResult(**finite_arrays(Download(readings, dqn.device)))
+    return SimpleNamespace(**finite_arrays(Download(readings, dqn.device)))
+
+
+def held_transitions(pipeline):
+    """Those that can still be drawn, oldest first."""
+    return every_step(pipeline.learner.ingest.index)
+
+
+def every_step(index):
+    draw = index.draw(400 * len(index), np.random.default_rng(0))
+    return draw.transitions[np.unique(draw.numbers, return_index=True)[1]]
 
 
 def state_of(dqn):
@@ -113,7 +127,8 @@ def state_of(dqn):
 def cut_into_segments(frames, rewards, ending, segment_steps, n_steps, ids, early_cuts=()):
     """One episode, which starts at frames[0]. The action of step t is t % 3."""
     first_observation = np.concatenate([np.zeros_like(frames[:1]).repeat(3, axis=0), frames[:1]])
-    builder = SegmentBuilder(Source(CATCH, ids, 0, 0), first_observation, segment_steps, n_steps)
+    builder = SegmentBuilder(CATCH, ids, 0, 0, segment_steps, n_steps)
+    builder.begin_episode(first_observation)
     segments = []
     for t, reward in enumerate(rewards):
         is_last = t == len(rewards) - 1 and ending != Ending.ABANDONED

@@ -1,41 +1,30 @@
-import ast
 import re
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
-from typing import get_args
-
-import pytest
 
 from qfleet.core.config import FIXED_FOR_A_RUN, to_settings, to_values
 from qfleet.core.presets import PRESETS
-from qfleet.core.settings import PresetName, all_fields
-
-ROOT = Path(__file__).parents[1]
-MAY_IMPORT = {
-    "agent": set(),
-    "envs": {"agent"},
-    "replay": {"agent", "redis"},
-    "learner": {"agent", "replay"},
-    "actors": {"agent", "replay", "envs"},
-    "deploy": {"agent", "replay", "envs", "learner", "actors", "ray"},
-    "experiments": {"agent", "replay", "envs", "learner", "actors", "deploy"},
-    "cli": {"agent", "replay", "envs", "learner", "actors", "deploy", "experiments"},
-}
-CONTROLLED = {*MAY_IMPORT, "ray", "redis", "pickle", "cloudpickle"}
+from qfleet.core.settings import all_fields
+from tests.helpers import ROOT
 
 
-def imported_names(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level != 1:
-            yield node.module.split(".")[0]
+def test_imports_keep_their_contracts(tmp_path):
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    command += ["--config", ROOT / "pyproject.toml"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_imports_run_one_way(folder):
-    imported = {name for path in (ROOT / folder).glob("*.py") for name in imported_names(path)}
-    assert imported
-    assert imported & CONTROLLED <= MAY_IMPORT[folder]
+def test_every_package_is_installed_and_under_contract_and_none_is_crowded():
+    tools = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]
+    tops = {path.parent for path in ROOT.glob("*/__init__.py")} - {ROOT / "tests"}
+    folders = {path.parent for top in tops for path in top.rglob("*.py")}
+    names = {".".join(["qfleet", *folder.relative_to(ROOT).parts]) for folder in folders}
+    assert set(tools["setuptools"]["packages"]) == names
+    assert set(tools["importlinter"]["root_packages"]) == {f"qfleet.{top.name}" for top in tops}
+    assert max(len(list(folder.glob("[a-z]*.py"))) for folder in folders) <= 16
 
 
 def shown(value):
@@ -65,7 +54,6 @@ def test_the_presets_page_gives_every_presets_values():
             for name, cell in zip(names, cells, strict=True):
                 documented.setdefault(name, {}).update({key: cell} if cell else {})
     defaults = to_values(to_settings({}))
-    assert set(get_args(PresetName)) == set(PRESETS)
     assert documented == {
         name: {key: shown(value) for key, value in values.items() if value != defaults[key]}
         for name, values in PRESETS.items()

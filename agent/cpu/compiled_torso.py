@@ -28,7 +28,7 @@ class Layer(NamedTuple):
     kernel: int
     stride: int
     corners: Array
-    """Where each window starts in a game's input, as (row, column)."""
+    """Where each window starts in an environment's input, as (row, column)."""
     window: Array
     """The places in a window, from its corner."""
     weights: Array
@@ -91,7 +91,7 @@ def _layer(side: int, inputs: int, kernel: int, stride: int, outputs: int) -> La
 
 @numba.njit(cache=True, nogil=True)
 def _swap_in(pixels: Array, kept: Array, is_stale: bool) -> Array:
-    """Keep the new pixels. Returns where any frame's differ, as (game, row, column)."""
+    """Keep the new pixels. Returns where any frame's differ, as (environment, row, column)."""
     changed = np.full((len(pixels), FRAME_BYTES), is_stale, np.uint8)
     for env in range(len(pixels)):
         for frame in range(STACK_FRAMES):
@@ -154,7 +154,7 @@ def _any(flags: Array) -> bool:
 
 @numba.njit(cache=True, nogil=True)
 def _convolve(inputs: Array, layer: Layer, numbers: Array, least: float, outputs: Array) -> None:
-    """The windows are numbered through all games. Values are held with channels last."""
+    """The windows are numbered through the whole batch. Values are held with channels last."""
     window, weights, biases = layer.window, layer.weights, layer.biases
     numbers = np.append(numbers, numbers[-1:].repeat(-len(numbers) % _GROUP))
     envs, positions = np.divmod(numbers, layer.corners.size)

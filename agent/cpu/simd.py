@@ -34,35 +34,35 @@ def load(_: Any, array: Any, start: Any) -> Any:
 
 
 @_intrinsic
-def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
-    """array[start : start + 16] = lanes"""
+def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
+    """array[start : start + 16] = vector"""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, array, *values[:2]), align=4)
 
-    return types.void(array, start, lanes), generate
+    return types.void(array, start, vector), generate
 
 
 @_intrinsic
-def add_product(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
-    """total + factor * lanes"""
+def add_product(_: Any, total: Any, factor: Any, vector: Any) -> Any:
+    """total + factor * vector"""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
         product = builder.fmul(_spread(builder, values[1]), values[2], flags=["contract"])
         return builder.fadd(values[0], product, flags=["contract"])
 
-    return total(total, types.float32, lanes), generate
+    return total(total, types.float32, vector), generate
 
 
 @_intrinsic
-def at_least(_: Any, lanes: Any, least: Any) -> Any:
-    """maximum(lanes, least)"""
+def at_least(_: Any, vector: Any, least: Any) -> Any:
+    """maximum(vector, least)"""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
         floor = _spread(builder, values[1])
         return builder.select(builder.fcmp_ordered("<", values[0], floor), floor, values[0])
 
-    return lanes(lanes, types.float32), generate
+    return vector(vector, types.float32), generate
 
 
 def _spread(builder: Any, number: Any) -> Any:

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 from qfleet.core.run_folder import RunFolder
 from qfleet.deploy.credentials import given_secret
-from qfleet.deploy.job import Connections, Endpoint
-from qfleet.replay.channels.connection import Address
+from qfleet.deploy.launch import Connections, Endpoint
+from qfleet.replay.channels import Address
 
 DEFAULT_PORT = 7340
 _RAY_PORT = 6379

@@ -8,8 +8,7 @@ import sys
 import warnings
 from typing import NamedTuple
 
-from qfleet.core.errors import QfleetError
-from qfleet.deploy.imports import importing_for_good
+from qfleet.core import QfleetError
 
 _INDEX = "https://download.pytorch.org/whl"
 
@@ -46,8 +45,7 @@ def choose_device(wanted: str) -> str:
 
 
 def count_gpus() -> int:
-    with importing_for_good():
-        import torch  # Slow, so not before the quicker checks.
+    import torch  # Slow, so not before the quicker checks.
 
     with warnings.catch_warnings(action="ignore"):  # A refusal says it better.
         return torch.cuda.device_count() if torch.cuda.is_available() else 0

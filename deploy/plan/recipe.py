@@ -4,17 +4,14 @@ from contextlib import closing
 
 from gymnasium.spaces import Discrete
 
-from qfleet.core import user_code
+from qfleet.core import QfleetError, Settings, Spaces, user_code
 from qfleet.core.config import Values, to_settings, to_values
-from qfleet.core.errors import QfleetError
 from qfleet.core.parts import IMAGE_TORSOS, LOSSES, REWARDS
 from qfleet.core.presets import EXPECTED_RETURNS, PRESETS
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Spaces
 from qfleet.envs.adapter import Env
 from qfleet.envs.encodings import count_states, is_image
 from qfleet.envs.names import resolve
-from qfleet.envs.registry import is_atari, is_gymnasium
+from qfleet.envs.registry import is_atari
 from qfleet.envs.trial import Trial
 
 from .devices import choose_device
@@ -41,7 +38,7 @@ def settle(given: Values, saved: Settings | None, trial: Trial | None = None) ->
 def check_fit(settings: Settings, spaces: Spaces) -> None:
     network = settings.network
     for key, value in ("features", settings.features), ("policy", settings.policy):
-        if value and not is_gymnasium(settings.env):
+        if value and is_atari(settings.env):
             raise QfleetError(f"{key} is for Gymnasium environments, and not for {settings.env}")
     if network.is_linear and network.scale_values:
         raise QfleetError(f"network.scale-values needs a hidden layer, which {network.torso} lacks")
@@ -85,12 +82,9 @@ def _with_own_names(given: Values) -> Values:
 def _preset_values(given: Values, trial: Trial) -> Values:
     keys = ("env", "preset", "device")
     chosen = to_settings({key: given[key] for key in keys if key in given})
-    if not is_gymnasium(chosen.env):
-        preset: str = chosen.preset
-        if "preset" not in given and not is_atari(chosen.env):
-            preset = "pixels"
-        elif "preset" not in given and choose_device(chosen.device) != "cpu":
-            preset = "fleet"
+    if is_atari(chosen.env):
+        has_gpu = "preset" not in given and choose_device(chosen.device) != "cpu"
+        preset = "fleet" if has_gpu else chosen.preset
         return PRESETS[preset] | {"preset": preset}
     env = trial.first_copy(chosen.env)
     with user_code.blaming(chosen.env):

@@ -1,4 +1,4 @@
-"""Keeps the wanted Ray actors alive, and gives each its seat."""
+"""Keeps the wanted Ray actors alive, and gives each its slot."""
 
 import os
 import secrets
@@ -15,11 +15,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from qfleet.core.meters import Timer
 from qfleet.core.status import Status, saved_status
-from qfleet.deploy.job import Job, Launch, patience_seconds
+from qfleet.deploy.launch import Launch
 from qfleet.deploy.processes import end_workers
 from qfleet.deploy.restarts import Strikes
+from qfleet.replay.channels import SegmentStore
 from qfleet.replay.channels.control import Control, Heartbeat
-from qfleet.replay.channels.store import SegmentStore
 
 from .handshake import own_versions
 from .worker import Worker
@@ -42,15 +42,15 @@ class _Running:
         # The evaluator has a low priority, so a busy machine can keep it silent for long.
         may_be_slow = last is None or last.is_starting or last.slot is None
         longest_seconds = last.longest_call_seconds if last else 0
-        return self.silent_seconds > patience_seconds(launch, may_be_slow, longest_seconds)
+        return self.silent_seconds > launch.patience_seconds(may_be_slow, longest_seconds)
 
 
 class ActorPool:
-    def __init__(self, job: Job) -> None:
-        self._launch = job.launch
-        self._arguments = own_versions(), TypeAdapter(Job).dump_json(job)
-        self._control = Control(job.address)
-        self._store = SegmentStore(job.address)
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._arguments = own_versions(), TypeAdapter(Launch).dump_json(launch)
+        self._control = Control(launch.address)
+        self._store = SegmentStore(launch.address)
         self._worker_class: Any = ray.remote(Worker)
         self._strikes = cache(Strikes)
         self._running: dict[str, _Running] = {}
@@ -75,7 +75,7 @@ class ActorPool:
         while len(slots) > fleet_size:
             idle = [name for name in slots if not self._has_begun(name)]
             slots.remove(leaver := (idle or slots)[-1])
-            # One that has begun sends what it holds, and ends, when it finds its seat gone.
+            # One that has begun sends what it holds, and ends, when it finds its slot gone.
             if idle and leaver in self._running:
                 self._drop(self._running[leaver])
         slots += [""] * (fleet_size - len(slots))
@@ -90,7 +90,7 @@ class ActorPool:
             self._running[name].role = f"actor {slot}"
 
     def _start(self, name: str, slot: int | None) -> None:
-        options: dict[str, Any] = {"num_cpus": int(self._launch.network.is_cluster)}
+        options: dict[str, Any] = {"num_cpus": int(self._launch.connections.is_cluster)}
         if slot is None:
             here = ray.get_runtime_context().get_node_id()
             strategy = NodeAffinitySchedulingStrategy(here, soft=True)
@@ -114,7 +114,7 @@ class ActorPool:
             self._drop(worker)
 
     def _episodes(self, worker: _Running) -> int:
-        """An actor's errors are forgiven if games have finished between them."""
+        """An actor's errors are forgiven if episodes have finished between them."""
         return 0 if worker.name == self._evaluator else saved_status(self._launch.folder).episodes
 
     def _drop_hung(self, steps: int) -> None:

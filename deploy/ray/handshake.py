@@ -16,8 +16,8 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 from pydantic import BaseModel
 
-from qfleet.core.errors import QfleetError
-from qfleet.deploy.job import Endpoint
+from qfleet.core import QfleetError
+from qfleet.deploy.launch import Endpoint
 
 HANDSHAKE_SECONDS = 1.0
 _GREETING = b"qfleet"

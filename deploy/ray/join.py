@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from qfleet.core.errors import QfleetError
-from qfleet.deploy.job import Endpoint
+from qfleet.core import QfleetError
+from qfleet.deploy.launch import Endpoint
 from qfleet.deploy.locks import private_folder
 from qfleet.deploy.processes import Child, end_workers
 from qfleet.deploy.restarts import Service

@@ -5,7 +5,7 @@ import shutil
 import site
 from pathlib import Path
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 from qfleet.deploy.processes import Child, python_module
 
 # Nothing passes through the object store; this is just over the least that Ray accepts.

@@ -9,14 +9,12 @@ from pathlib import Path
 import ray
 from ray.exceptions import AuthenticationError, RayError
 
-from qfleet.core import machine
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError, machine
 from qfleet.core.meters import Timer
 from qfleet.core.settings import MAX_ACTORS
-from qfleet.deploy.job import Launch
+from qfleet.deploy.launch import Launch
 from qfleet.deploy.live_runs import LiveRun
-from qfleet.deploy.processes import run_as_child
-from qfleet.replay.channels.connection import OUTAGES
+from qfleet.replay.channels import OUTAGES
 
 from .actor_pool import ActorPool
 from .node import LOOPBACK, OBJECT_STORE_BYTES, ray_folder
@@ -28,14 +26,14 @@ _MOST_WORKERS_STARTING = 16
 
 def main(private_folder: str) -> int:
     run = LiveRun(Path(private_folder))
-    launch = run.job.launch
+    launch = run.launch
     # Workers put the current folder on their import path, where the user's files could shadow ours.
     os.chdir(run.private_folder)
-    if launch.network.ray:
-        connect(launch.network.ray)
+    if launch.connections.ray:
+        connect(launch.connections.ray)
     else:
-        run.announce_ray(_start_head(launch, ray_folder(run.private_folder)))
-    workers, node_timer = ActorPool(run.job), Timer(period_seconds=2)
+        run.write("ray", _start_head(launch, ray_folder(run.private_folder)))
+    workers, node_timer = ActorPool(run.launch), Timer(period_seconds=2)
     # Ray prints pages about each death, which we report in a line. If Ray itself has died, the
     # supervisor will start it again.
     with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), suppress(RayError):
@@ -54,14 +52,14 @@ def _is_own_node_alive() -> bool:
 
 
 def _slots(launch: Launch) -> int:
-    if launch.network.is_cluster:
+    if launch.connections.is_cluster:
         return int(ray.cluster_resources().get("CPU", 0))
     return launch.room_for_actors
 
 
 def _start_head(launch: Launch, folder: Path) -> str:
     cpus = min(machine.cores(), _MOST_WORKERS_STARTING)
-    if launch.network.listen:
+    if launch.connections.listen:
         cpus = min(launch.actors, launch.room_for_actors)
     folder.mkdir()
     ray.init(
@@ -72,7 +70,7 @@ def _start_head(launch: Launch, folder: Path) -> str:
         include_dashboard=False,
         log_to_driver=False,
         logging_level=logging.ERROR,
-        _node_ip_address=launch.network.own_ip or LOOPBACK,
+        _node_ip_address=launch.connections.own_ip or LOOPBACK,
         _temp_dir=str(folder),
         _plasma_directory=str(folder),
     )
@@ -109,7 +107,3 @@ def count_cpus(address: str) -> int:
         return int(ray.cluster_resources().get("CPU", 0))
     finally:
         ray.shutdown()
-
-
-if __name__ == "__main__":
-    run_as_child(main)

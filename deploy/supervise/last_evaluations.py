@@ -12,7 +12,6 @@ from qfleet.core.checkpoints import load_checkpoint
 from qfleet.core.errors import Interrupted
 from qfleet.core.meters import Timer
 from qfleet.core.status import Status, saved_status, write_status
-from qfleet.deploy.job import patience_seconds
 from qfleet.deploy.live_runs import LiveRun
 from qfleet.deploy.signals import StopSignals
 from qfleet.envs.guard import Guard, log_error
@@ -26,7 +25,7 @@ class LastEvaluations:
         self, run: LiveRun, signals: StopSignals, on_status: Callable[[Status], None]
     ) -> None:
         self._run, self._signals, self._on_status = run, signals, on_status
-        self._launch = launch = run.job.launch
+        self._launch = launch = run.launch
         self._due = DueEvaluations(launch.folder, launch.settings, launch.spaces)
         self._guard = Guard(self._before_call, self._note_error)
         self._policy = Policy(launch.settings, launch.spaces)
@@ -57,30 +56,29 @@ class LastEvaluations:
         if not (due := self._due.load(steps)):
             return None
         self._policy.network.set_state(due.groups["policy"])
-        episodes = self._launch.settings.eval.episodes
+        self._policy.steps, episodes = steps, self._launch.settings.eval.episodes
         with closing(Evaluation(self._policy, episodes, steps, self._guard)) as evaluation:
             try:
                 with self._signals.interrupting():
                     while not evaluation.is_over:
-                        self._progress = (
-                            f"step {steps:,}: {evaluation.finished_episodes} of {episodes} games"
-                        )
+                        done = evaluation.finished_episodes
+                        self._progress = f"step {steps:,}: {done} of {episodes} games"
                         self._show()
                         evaluation.step()
             finally:
                 signal.alarm(0)
-            return EvaluationResult(steps=steps, scores=evaluation.scores, png=evaluation.picture())
+            return evaluation.result()
 
     def _before_call(self, is_starting: bool, longest_call_seconds: float) -> None:
         if not self._launch.settings.sync:  # There, a breakpoint may hold a call for ever.
-            signal.alarm(round(patience_seconds(self._launch, is_starting, longest_call_seconds)))
+            signal.alarm(round(self._launch.patience_seconds(is_starting, longest_call_seconds)))
         self._show()
 
     def _show(self) -> None:
         if self._timer.is_due():
             if self._run.is_stopping:
                 raise Interrupted
-            self._run.announce_evaluation(self._progress)
+            self._run.write("evaluation", self._progress)
             self._on_status(self._run.status())
 
     def _note_error(self, cause: str) -> None:

@@ -6,33 +6,22 @@ import sys
 import threading
 from pathlib import Path
 
-from qfleet.deploy.imports import importing_for_good
+import torch
+
 from qfleet.deploy.live_runs import LiveRun
 from qfleet.deploy.loops import run_until_done
-from qfleet.deploy.processes import AGAIN, run_as_child
-
-STOPPED = 128 + signal.SIGTERM
+from qfleet.deploy.processes import AGAIN, STOPPED
+from qfleet.learner.device.steps import CaptureFailed
+from qfleet.learner.recovery import RecoveringLearner
 
 
 def main(private_folder: str) -> int:
-    with importing_for_good():
-        import torch
-
-        from qfleet.learner.device.steps import CaptureFailed
-        from qfleet.learner.recovery import RecoveringLearner
-
     run = LiveRun(Path(private_folder))
-    launch = run.job.launch
+    launch = run.launch
     launch.code.install()
     torch.set_num_threads(launch.learner_threads)
-    loop = RecoveringLearner(
-        launch.settings,
-        launch.spaces,
-        launch.folder,
-        run.job.address,
-        launch.device,
-        run.may_capture,
-    )
+    parts = launch.settings, launch.spaces, launch.folder, run.launch.address, launch.device
+    loop = RecoveringLearner(*parts, may_capture=not run.read("no-capture"))
     # While it loads, which can take long, it has nothing to save.
     signal.signal(signal.SIGTERM, lambda *_: loop.stop() if loop.learner else sys.exit(STOPPED))
     # TensorBoard's writer raises its thread's error again on ours.
@@ -40,11 +29,7 @@ def main(private_folder: str) -> int:
     try:
         run_until_done(loop)
     except CaptureFailed as error:
-        run.forbid_capture()
+        run.write("no-capture", True)
         print(f"The update was not captured, so it runs more slowly: {error.cause}", flush=True)
         os._exit(AGAIN)
     return 0 if loop.is_finished else STOPPED
-
-
-if __name__ == "__main__":
-    run_as_child(main)

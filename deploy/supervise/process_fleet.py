@@ -7,16 +7,14 @@ import signal
 import time
 from contextlib import suppress
 
+from qfleet.core import QfleetError
 from qfleet.core.checkpoints import load_checkpoint
-from qfleet.core.errors import QfleetError
 from qfleet.core.status import saved_status
 from qfleet.deploy.live_runs import LiveRun
-from qfleet.deploy.processes import KEEP_FREED_MEMORY, Child, end_workers, python_module
+from qfleet.deploy.processes import KEEP_FREED_MEMORY, STOPPED, Child, child_command, end_workers
 from qfleet.deploy.ray.node import prepare_node
 from qfleet.deploy.restarts import Service, describe_exit
-from qfleet.replay.channels.connection import OUTAGES
-
-from .learner_process import STOPPED
+from qfleet.replay.channels import OUTAGES
 
 _POLL_SECONDS = 0.1
 _SECONDS_FOR_ACTORS_TO_STOP = 3
@@ -39,6 +37,7 @@ class ProcessFleet:
         )
 
     def advance(self) -> bool:
+        """Do, or wait for, a little work. False once the run has all its steps."""
         code = self._learner.poll()
         if code:
             with suppress(*OUTAGES):
@@ -53,7 +52,7 @@ class ProcessFleet:
         learner = self._learner.child
         slowest_seconds = self._wait_for_workers(_SECONDS_FOR_ACTORS_TO_STOP)
         self._end_workers(_SECONDS_FOR_ACTORS_TO_STOP)
-        if self._run.job.launch.network.is_cluster:  # On other machines they finish their step.
+        if self._run.launch.connections.is_cluster:  # On other machines they finish their step.
             self._wait_for_workers(slowest_seconds)
         learner.ask_to_end(_SECONDS_FOR_LEARNER_TO_STOP)
         code = self._learner.poll()
@@ -86,20 +85,18 @@ class ProcessFleet:
 
     def _start_learner(self) -> Child:
         folder = self._run.private_folder
-        command = python_module(f"{__package__}.learner_process", str(folder))
+        command = child_command("supervise.learner_process", folder)
         return Child(command, folder, KEEP_FREED_MEMORY | dict(os.environ), [self._folder_lock])
 
     def _start_pool(self) -> Child:
         folder, environment = self._run.private_folder, None
-        if not self._run.job.launch.network.ray:
-            self._run.announce_ray(None)
+        if not self._run.launch.connections.ray:
+            self._run.write("ray", None)
             environment = prepare_node(folder, self._token)
         with suppress(*OUTAGES):
             for name in self._run.control.heartbeats():
                 self._run.control.forget(name)
-        return Child(
-            python_module("qfleet.deploy.ray.pool_process", str(folder)), folder, environment
-        )
+        return Child(child_command("ray.pool_process", folder), folder, environment)
 
     def _saved_updates(self) -> int:
         checkpoint = load_checkpoint(self._run.folder, groups=())

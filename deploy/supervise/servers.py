@@ -8,19 +8,20 @@ import secrets
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from qfleet.core.errors import QfleetError
-from qfleet.deploy.job import Endpoint
+from qfleet.core import QfleetError
+from qfleet.deploy.launch import Endpoint
+from qfleet.deploy.live_runs import LiveRun
 from qfleet.deploy.locks import private_folder as new_private_folder
 from qfleet.deploy.plan.connections import DEFAULT_PORT, is_free
 from qfleet.deploy.processes import Child, python_module
 from qfleet.deploy.restarts import Service
-from qfleet.replay.channels.connection import Address
+from qfleet.replay.channels import Address
 
 from .board_process import SECRET_VARIABLE
 
@@ -94,13 +95,12 @@ class TensorBoard(Service):
     It answers only under a secret path, so that other users of the machine cannot read it.
     """
 
-    def __init__(self, private_folder: Path, logdir: Path, on_link: Callable[[str], None]) -> None:
-        options = f"--logdir={logdir}", "--host=127.0.0.1", "--load_fast=false"
+    def __init__(self, run: LiveRun) -> None:
+        options = f"--logdir={run.folder.tensorboard}", "--host=127.0.0.1", "--load_fast=false"
         command = python_module(f"{__package__}.board_process", *options, "--window_title=qfleet")
-        self._secret, self._on_link, self._is_given_up = secrets.token_hex(16), on_link, False
-        start = partial(
-            Child, command, private_folder, os.environ | {SECRET_VARIABLE: self._secret}
-        )
+        self._run, self._secret, self._is_given_up = run, secrets.token_hex(16), False
+        environment = os.environ | {SECRET_VARIABLE: self._secret}
+        start = partial(Child, command, run.private_folder, environment)
         super().__init__("TensorBoard", start, lambda: 0, self._find_link)
 
     def keep_alive(self) -> None:
@@ -113,5 +113,5 @@ class TensorBoard(Service):
 
     def _find_link(self, output: str) -> None:
         if found := re.search(rf"http://127\.0\.0\.1:\d+/{self._secret}/", output):
-            self._on_link(found[0])
+            self._run.write("tensorboard", found[0])
             logger.info("TensorBoard: %s", found[0])

@@ -13,12 +13,12 @@ from qfleet.core.meters import Timer
 from qfleet.deploy.live_runs import LiveRun
 from qfleet.deploy.loops import IDLE_SECONDS, Loop, run_until_done, tick
 from qfleet.learner.recovery import RecoveringLearner
-from qfleet.replay.channels.connection import OUTAGES
+from qfleet.replay.channels import OUTAGES
 
 
 class SyncFleet:
     def __init__(self, run: LiveRun, must_stop: Callable[[], bool]) -> None:
-        launch, address = run.job.launch, run.job.address
+        launch, address = run.launch, run.launch.address
         torch.set_num_threads(launch.learner_threads)
         self._run, self._must_stop = run, must_stop
         self._arguments = launch.settings, launch.spaces, address
@@ -30,8 +30,8 @@ class SyncFleet:
         self._report_timer = Timer(period_seconds=1)
 
     def advance(self) -> bool:
-        self._assign(min(self._run.actors_wanted() or 0, self._run.job.launch.room_for_actors))
-        # The others wait for a match, so that none is ever skipped or left far behind.
+        self._assign(min(self._run.actors_wanted() or 0, self._run.launch.room_for_actors))
+        # The others wait for an evaluation, so that none is ever skipped or left far behind.
         if self._evaluator and tick(self._evaluator):
             if self._report_timer.is_due():
                 self._learner.report()
@@ -44,9 +44,6 @@ class SyncFleet:
             time.sleep(IDLE_SECONDS)
         return not self._learner.is_done
 
-    def stop(self) -> None:
-        self.close()
-
     def close(self) -> None:
         for loop in [*self._actors, self._evaluator]:
             if loop:
@@ -54,12 +51,14 @@ class SyncFleet:
         self._learner.stop()
         run_until_done(self._learner)
 
+    stop = close
+
     def _assign(self, fleet_size: int) -> None:
         for slot in range(len(self._actors), fleet_size):
             self._actors.append(Actor(*self._arguments, str(slot), math.inf, self._must_stop))
         if self._evaluator and self._evaluator.is_done:
             self._evaluator = None
-        if fleet_size and self._run.job.launch.has_evaluator and not self._evaluator:
+        if fleet_size and self._run.launch.has_evaluator and not self._evaluator:
             self._evaluator = Evaluator(*self._arguments, "evaluator", self._must_stop)
         with suppress(*OUTAGES):
             self._run.control.assign_actors([str(slot) for slot in range(fleet_size)])

@@ -4,43 +4,35 @@ A ball falls down a 7 x 7 board, and the paddle in the bottom row moves left, st
 A catch scores 1 and a miss -1. Random play averages -0.7.
 """
 
-import numpy as np
+from typing import Any
 
-from qfleet.core.spaces import FRAME_SHAPE, OBSERVATION_SHAPE, Array, Spaces
-from qfleet.envs.vector import Envs, Outcome, stacked
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from qfleet.core.spaces import FRAME_SHAPE, Array
 
 CELLS = 7
-CELL_PIXELS = FRAME_SHAPE[0] // CELLS
 
 
-class CatchEnvs(Envs):
-    spaces = Spaces(num_actions=3)
+class Catch(gymnasium.Env[Array, int]):
+    def __init__(self) -> None:
+        self.observation_space = Box(0, 255, FRAME_SHAPE, np.uint8)
+        self.action_space: Any = Discrete(3)
 
-    def __init__(self, seeds: Array) -> None:
-        self._generators = [np.random.default_rng(seed) for seed in seeds]
-        self._ball_row, self._ball_column, self._paddle = np.zeros((3, len(seeds)), int)
-        self.observations: Array = np.zeros((len(seeds), *OBSERVATION_SHAPE), np.uint8)
-        self._restart(np.ones(len(seeds), bool))
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, Any]:
+        super().reset(seed=seed)
+        self._row, self._column, self._paddle = 0, self.np_random.integers(CELLS), CELLS // 2
+        return self._draw(), {}
 
-    def step(self, actions: Array) -> Outcome:
-        self._paddle = np.clip(self._paddle + actions - 1, 0, CELLS - 1)
-        self._ball_row += 1
-        frames = self._draw()
-        self.observations = stacked(frames, self.observations)
-        landed = self._ball_row == CELLS - 1
-        rewards = landed * np.where(self._paddle == self._ball_column, 1, -1)
-        self._restart(landed)
-        return Outcome(frames, rewards, landed, np.zeros_like(landed))
-
-    def _restart(self, ended: Array) -> None:
-        for i in np.flatnonzero(ended):
-            self._ball_column[i] = self._generators[i].integers(CELLS)
-        self._ball_row[ended], self._paddle[ended] = 0, CELLS // 2
-        self.observations[ended] = stacked(self._draw()[ended])
+    def step(self, action: int) -> tuple[Array, float, bool, bool, Any]:
+        self._row, self._paddle = self._row + 1, min(max(self._paddle + action - 1, 0), CELLS - 1)
+        has_landed = self._row == CELLS - 1
+        reward = has_landed * (1 if self._paddle == self._column else -1)
+        return self._draw(), reward, has_landed, False, {}
 
     def _draw(self) -> Array:
-        envs = np.arange(len(self._paddle))
-        board = np.zeros((len(envs), CELLS, CELLS), np.uint8)
-        board[envs, -1, self._paddle] = 64
-        board[envs, self._ball_row, self._ball_column] += 128
-        return board.repeat(CELL_PIXELS, axis=1).repeat(CELL_PIXELS, axis=2)
+        board, pixels = np.zeros((CELLS, CELLS), np.uint8), FRAME_SHAPE[0] // CELLS
+        board[-1, self._paddle] = 64
+        board[self._row, self._column] += 128
+        return board.repeat(pixels, axis=0).repeat(pixels, axis=1)

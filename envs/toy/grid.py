@@ -56,7 +56,7 @@ class GridWorld(gymnasium.Env[int, int]):
         return pixels.reshape(len(self.rows), -1, 3)
 
     def _outcomes(self, state: int, action: int) -> list[tuple[float, int, float, bool]]:
-        """Each as (probability, next state, reward, whether the game ends)."""
+        """Each as (probability, next state, reward, whether the episode ends)."""
         if self._cells[state] != ".":
             return [(1.0, state, 0.0, True)]
         outcomes = []

@@ -3,10 +3,15 @@
 The only reward is 1, for reaching the far end, which random play all but never does in time.
 """
 
-import numpy as np
+from typing import Any
 
-from qfleet.core.spaces import FRAME_SHAPE, OBSERVATION_SHAPE, Array, Spaces
-from qfleet.envs.vector import Envs, Outcome, stacked
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from qfleet.core.spaces import FRAME_SHAPE, Array
+
+from .grid import MOVES
 
 PLAN = """
 #####################
@@ -34,7 +39,6 @@ PLAN = """
 ROOM_CELLS = 7
 CELL_PIXELS = FRAME_SHAPE[0] // ROOM_CELLS
 MOST_STEPS = 100
-MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 
 CELLS = np.array([list(line) for line in PLAN.split()])
 [START] = np.argwhere(CELLS == "S")
@@ -43,38 +47,25 @@ _SHADES = np.select([CELLS == "#", CELLS == "G"], [80, 160]).astype(np.uint8)
 _PLAYER_SHADE = 255
 
 
-def moved(cells: Array, actions: Array | int) -> Array:
-    ahead = cells + MOVES[actions]
-    return np.where((CELLS[*ahead.T] == "#")[:, None], cells, ahead)
+class Maze(gymnasium.Env[Array, int]):
+    def __init__(self) -> None:
+        self.observation_space = Box(0, 255, FRAME_SHAPE, np.uint8)
+        self.action_space: Any = Discrete(len(MOVES))
 
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, Any]:
+        super().reset(seed=seed)
+        self.cell: tuple[int, int] = tuple(START.tolist())
+        return self._see()
 
-class MazeEnvs(Envs):
-    spaces = Spaces(num_actions=len(MOVES))
+    def step(self, action: int) -> tuple[Array, float, bool, bool, Any]:
+        ahead = self.cell[0] + MOVES[action][0], self.cell[1] + MOVES[action][1]
+        self.cell = self.cell if CELLS[ahead] == "#" else ahead
+        (frame, info), has_arrived = self._see(), CELLS[self.cell] == "G"
+        return frame, float(has_arrived), has_arrived, False, info
 
-    def __init__(self, envs: int, most_steps: int = MOST_STEPS) -> None:
-        self._most_steps = most_steps
-        self._cells, self._steps = np.zeros((envs, 2), int), np.zeros(envs, int)
-        self.observations: Array = np.zeros((envs, *OBSERVATION_SHAPE), np.uint8)
-        self._restart(np.arange(envs))
-
-    def step(self, actions: Array) -> Outcome:
-        self._cells = moved(self._cells, actions)
-        self._steps += 1
-        frames = np.stack([_draw(cell) for cell in self._cells])
-        self.observations = stacked(frames, self.observations)
-        arrived, out_of_time = CELLS[*self._cells.T] == "G", self._steps >= self._most_steps
-        (floor, wing), (y, x) = np.divmod(self._cells.T, ROOM_CELLS)
-        places = np.stack([floor * _ROOMS_ACROSS + wing, x, y], axis=1).astype(np.uint8)
-        self._restart(np.flatnonzero(arrived | out_of_time))
-        return Outcome(frames, arrived.astype(int), arrived, out_of_time & ~arrived, places)
-
-    def _restart(self, envs: Array) -> None:
-        self._cells[envs], self._steps[envs] = START, 0
-        self.observations[envs] = stacked(_draw(START))
-
-
-def _draw(cell: Array) -> Array:
-    top, left = cell - cell % ROOM_CELLS
-    room = _SHADES[top : top + ROOM_CELLS, left : left + ROOM_CELLS].copy()
-    room[*cell % ROOM_CELLS] = _PLAYER_SHADE
-    return room.repeat(CELL_PIXELS, axis=0).repeat(CELL_PIXELS, axis=1)
+    def _see(self) -> tuple[Array, Any]:
+        (floor, y), (wing, x) = (divmod(it, ROOM_CELLS) for it in self.cell)
+        room = _SHADES[floor * ROOM_CELLS :, wing * ROOM_CELLS :][:ROOM_CELLS, :ROOM_CELLS].copy()
+        room[y, x] = _PLAYER_SHADE
+        frame = room.repeat(CELL_PIXELS, axis=0).repeat(CELL_PIXELS, axis=1)
+        return frame, {"qfleet_place": (floor * _ROOMS_ACROSS + wing, x, y)}

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete, MultiBinary
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 from .grid import MOVES, SHOWN
 
@@ -19,15 +19,7 @@ CAUGHT_REWARD = -10.0
 MOST_STEPS = 300
 _PLANE_COLOURS = (30, 30, 160), (110, 110, 110), (255, 220, 0), (230, 40, 40)
 
-SMALL_MAZE = [
-    "#######",
-    "#. G .#",
-    "# # # #",
-    "#  .  #",
-    "# # # #",
-    "#. P .#",
-    "#######",
-]
+SMALL_MAZE = ["#######", "#. G .#", "# # # #", "#  .  #", "# # # #", "#. P .#", "#######"]
 LARGE_MAZE = [
     "###############",
     "#. .G. . .G. .#",

@@ -9,7 +9,7 @@ import math
 import numba
 import numpy as np
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 SIDE = 42
 SYMBOLS = 8

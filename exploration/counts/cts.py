@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from qfleet.core import Array
 from qfleet.core.errors import Damaged
-from qfleet.core.spaces import Array
 
 from .context_trees import NODE_WIDTH, SIDE, SYMBOLS, Band
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numba
 import numpy as np
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 VECTOR_BINS = 129
 _FINEST_SCALE = 0.01

@@ -7,9 +7,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from qfleet.core.errors import QfleetError
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array, Spaces
+from qfleet.core import Array, QfleetError, Settings, Spaces
 from qfleet.core.user_code import load_function
 
 from .cts import CTS, to_symbols

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 from qfleet.exploration.rules import ReplayRules
 from qfleet.replay.transitions import Draw
 

@@ -7,9 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qfleet.core import machine
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array, Spaces
+from qfleet.core import Array, Settings, Spaces, machine
 
 from .transfers import upload
 
@@ -22,7 +20,7 @@ class FrameCache:
         self.device = device
         self._added = 0
         self._spaces = spaces
-        self._frame_dtype = torch.from_numpy(np.empty(0, spaces.frame_dtype)).dtype
+        self._frame_dtype = getattr(torch, spaces.frame_dtype)
         # As whole words, which a GPU gathers much faster than bytes.
         word = torch.int32 if spaces.frame_bytes % 8 else torch.int64
         shape = capacity, spaces.frame_bytes // word.itemsize
@@ -52,7 +50,7 @@ class FrameCache:
         )
 
 
-# Segments are cut short at the ends of games, and each repeats a few frames. Outside Atari a game
+# Segments are cut short where episodes end, and each repeats a few frames. Outside Atari an episode
 # may be a single step.
 _SPARE_SHARE_OF_IMAGES, _SPARE_SHARE = 1.1, 2
 # Left free for the networks, the batches and the compiler's trials.

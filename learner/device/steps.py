@@ -2,15 +2,14 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 from qfleet.core.parts import LOSSES
 from qfleet.learner.dqn import DQN, Readings
-from qfleet.learner.losses import Batch
 
 from .batches import RawBatch
 
@@ -30,26 +29,16 @@ class CaptureFailed(QfleetError):  # noqa: N818
         )
 
 
-class Step(Protocol):
-    @property
-    def method(self) -> str: ...
-
-    def stage(self, batch: RawBatch) -> Any: ...
-
-    def run(self, staged: Any) -> Readings: ...
-
-
-def make_step(dqn: DQN, may_capture: bool = True) -> Step:
+def make_step(dqn: DQN, may_capture: bool = True) -> "EagerStep":
     settings = dqn.settings.learner
     # A user's loss may keep state in Python, which a graph would freeze without a word.
     if dqn.device.type != "cuda" or not settings.compile or settings.loss not in LOSSES:
         return EagerStep(dqn)
     torch.backends.cudnn.benchmark = True
-    step = CompiledStep(dqn)
     # SOAP does other work on some updates than on the rest, which one graph cannot hold, and SGD
     # reads its learning rate back.
     is_capturable = may_capture and settings.optimizer in ("adam", "rmsprop")
-    return CapturedStep(step, dqn.device) if is_capturable else step
+    return CapturedStep(dqn) if is_capturable else CompiledStep(dqn)
 
 
 class EagerStep:
@@ -60,18 +49,16 @@ class EagerStep:
     def __init__(self, dqn: DQN) -> None:
         self._dqn = dqn
 
-    def stage(self, batch: RawBatch) -> Batch:
+    def stage(self, batch: RawBatch) -> Any:
         return self._dqn.prepare(batch)
 
-    def run(self, staged: Batch) -> Readings:
+    def run(self, staged: Any) -> Readings:
         return self._dqn.descend(*self._dqn.loss(staged))
 
 
-class CompiledStep:
+class CompiledStep(EagerStep):
     def __init__(self, dqn: DQN, backend: str | Callable[..., Any] = "inductor") -> None:
-        self._dqn = dqn
-        self._backend = backend
-        self.method = "compiled"
+        self._dqn, self._backend, self.method = dqn, backend, "compiled"
         self._chosen_loss: Callable[[RawBatch], tuple[Tensor, Readings]] | None = None
 
     def stage(self, batch: RawBatch) -> RawBatch:
@@ -95,21 +82,14 @@ class CompiledStep:
         return loss
 
 
-class CapturedStep:
+class CapturedStep(CompiledStep):
     """Records a step's kernels as a CUDA graph, which one call from Python then replays."""
 
-    def __init__(self, step: Step, device: torch.device) -> None:
-        self._step = step
-        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    def __init__(self, dqn: DQN) -> None:
+        super().__init__(dqn)
+        self._stream = torch.cuda.Stream(dqn.device)  # type: ignore[no-untyped-call]
         self._updates = 0
         self._captured: tuple[torch.cuda.CUDAGraph, RawBatch, Readings] | None = None
-
-    @property
-    def method(self) -> str:
-        return f"{self._step.method} and captured"
-
-    def stage(self, batch: RawBatch) -> RawBatch:
-        return batch
 
     def run(self, staged: RawBatch) -> Readings:
         self._updates += 1
@@ -125,7 +105,7 @@ class CapturedStep:
         """Libraries set themselves up for each stream, and cannot while it is being captured."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            readings = self._step.run(batch)
+            readings = super().run(batch)
         torch.cuda.current_stream().wait_stream(self._stream)
         return readings
 
@@ -138,7 +118,8 @@ class CapturedStep:
                 torch.cuda.stream(self._stream),
                 torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
             ):
-                readings = self._step.run(inputs)
+                readings = super().run(inputs)
         except Exception as error:
             raise CaptureFailed(error) from error
+        self.method += " and captured"
         return graph, inputs, readings

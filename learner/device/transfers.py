@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 
 def upload(array: Array, device: torch.device) -> Tensor:

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from qfleet.core import Array, Settings, Spaces
 from qfleet.core.checkpoints import Checkpoint
 from qfleet.core.errors import Damaged
 from qfleet.core.meters import Timer
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array, Spaces
+from qfleet.exploration import make_replay_rules
 from qfleet.exploration.bonus import Bonus, head_rewards, reward_unit
 from qfleet.exploration.pictures import Novelty, novelty_of
-from qfleet.exploration.search import make_replay_rules
-from qfleet.replay.channels.store import SegmentStore
+from qfleet.replay.channels import SegmentStore
 from qfleet.replay.log import Record, SegmentLog
 from qfleet.replay.segment import Segment, SegmentId
 from qfleet.replay.transitions import to_transitions

@@ -12,8 +12,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array
+from qfleet.core import Array, Settings
 from qfleet.exploration.rules import Label
 from qfleet.replay.index import ReplayIndex
 from qfleet.replay.segment import Ending, Segment

@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from qfleet.core.settings import Settings
-from qfleet.core.spaces import Array
+from qfleet.core import Array, Settings
 from qfleet.exploration.pictures import Novelty
 from qfleet.exploration.rules import Label
+from qfleet.learner.device.frame_cache import FrameCache
 from qfleet.replay.index import ReplayIndex
 from qfleet.replay.log import Record
 from qfleet.replay.segment import Segment, SegmentId
@@ -27,18 +27,12 @@ class Arrival(NamedTuple):
     novelty: Novelty | None = None
 
 
-class Cache(Protocol):
-    capacity: int
-
-    def append(self, frames: Array) -> int: ...
-
-
 class Window:
     def __init__(
         self,
         settings: Settings,
         max_bytes: int,
-        cache: Cache,
+        cache: FrameCache,
         value_of: Callable[[Array], Array],
         state: dict[str, Any],
     ) -> None:

@@ -1,13 +1,13 @@
 """What a loss is given, and what it gives. Q-values are (batch, head, action)."""
 
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from qfleet.agent.networks import Inputs, QNetwork
-from qfleet.core.settings import NOVELTY
+from qfleet.core import NOVELTY
 from qfleet.learner.device.batches import RawBatch
 
 
@@ -56,14 +56,15 @@ class Loss(NamedTuple):
     targets: Tensor | None = None
     """As (batch, head), for the scale of the values to follow. Unless given, the TD targets."""
 
+    def logging(self, **scalars: Tensor | float) -> "Loss":
+        return self._replace(scalars={**self.scalars, **scalars})
+
     def plus(self, **terms: Tensor) -> "Loss":
         """Adds terms to the losses, and charts each under its name."""
-        losses = sum(terms.values(), self.losses)
-        return Loss(losses, self.priorities, {**self.scalars, **terms}, self.targets)
+        return self._replace(losses=sum(terms.values(), self.losses)).logging(**terms)
 
 
-class LossFunction(Protocol):
-    def __call__(self, batch: Batch, online: QNetwork, target: QNetwork, /) -> Loss: ...
+LossFunction: TypeAlias = Callable[[Batch, QNetwork, QNetwork], Loss]
 
 
 def taken(predictions: Tensor, actions: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from qfleet.agent.networks import QNetwork
-from qfleet.core.settings import SCORE
+from qfleet.core import SCORE
 
 from .batch import Batch, Loss, Values, bootstrap, taken
 

@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from qfleet.agent.networks import QNetwork
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 from qfleet.core.parts import LOSSES, load_part
 from qfleet.core.user_code import blaming
 

@@ -8,8 +8,8 @@ from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 
+from qfleet.core import Settings
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.settings import Settings
 from qfleet.replay.channels.control import EvaluationResult
 
 from .callbacks import Callback, users_callbacks

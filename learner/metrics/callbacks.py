@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from qfleet.core import Settings
 from qfleet.core.run_folder import RunFolder
-from qfleet.core.settings import Settings
 from qfleet.core.user_code import blaming, load_function
 
 Callback: TypeAlias = Callable[[int, Mapping[str, float]], None]

@@ -6,10 +6,10 @@ from statistics import fmean
 
 import numpy as np
 
+from qfleet.core import Settings
 from qfleet.core.config import to_toml
 from qfleet.core.run_folder import RunFolder
 from qfleet.core.schedules import scheduled_scalars
-from qfleet.core.settings import Settings
 from qfleet.core.status import Status
 from qfleet.exploration.pictures import NovelFrame, Novelty, Places, heat_map, novel_frames_picture
 from qfleet.replay.segment import Segment
@@ -52,7 +52,7 @@ EPISODE_SPACING = 1e-5
 PICTURE_SPACING = 0.05
 LEAST_STEPS_BETWEEN_PICTURES = 10_000
 NOVEL_FRAMES_SHOWN = 6
-# Shorter games share a point, since writing one costs more than playing them.
+# Shorter episodes share a point, since writing one costs more than playing them.
 LEAST_STEPS_OF_A_POINT = 100
 
 

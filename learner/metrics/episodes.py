@@ -1,4 +1,4 @@
-"""Writes `episodes.csv`: a row for every finished training game. No row is ever thrown away."""
+"""Writes `episodes.csv`: a row for every finished training episode. None is ever thrown away."""
 
 import os
 from collections import deque
@@ -27,7 +27,7 @@ class Episodes:
 
     @property
     def recent_score(self) -> float | None:
-        """The mean of the last few games that were played for score alone."""
+        """The mean of the last few episodes that were played for score alone."""
         return fmean(self._recent_scores) if self._recent_scores else None
 
     def open(self, steps: int) -> None:

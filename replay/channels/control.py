@@ -1,10 +1,12 @@
-"""The Redis channel for small messages between the actors, their keeper and the learner."""
+"""The Redis channel for small messages between the actors, their pool and the learner."""
 
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from pydantic import BaseModel
+import safetensors.numpy
+from pydantic import BaseModel, TypeAdapter
 
+from qfleet.core import Array
 from qfleet.core.status import Status
 
 from .connection import Address, DataLost
@@ -19,18 +21,18 @@ class Assignment(NamedTuple):
 
 
 class Heartbeat(BaseModel):
-    serial: int
     host: str
     pid: int
-    slot: int | None
+    serial: int = 0
+    slot: int | None = None
     """The evaluator has none."""
-    busy_share: float
-    steps_played: int
-    policy_lag_steps: int
+    busy_share: float = 0
+    steps_played: int = 0
+    policy_lag_steps: int = 0
     """The run's steps between the publishing of its weights and its last use of them."""
-    is_starting: bool
-    """It is starting games, which may take minutes."""
-    longest_call_seconds: float
+    is_starting: bool = False
+    """It is starting environments, which may take minutes."""
+    longest_call_seconds: float = 0
     """The longest that its simulator has taken for a step or a reset."""
 
 
@@ -50,36 +52,37 @@ class Clip(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     gif: bytes
 
 
+# What actors and the evaluator send the learner. A text is the cause of an environment's error.
+Message: TypeAlias = EvaluationResult | Clip | str
+_MESSAGE = TypeAdapter[Message](Message)
+
+
 class Control:
     def __init__(self, address: Address, timeout_seconds: float = 5) -> None:
         self._redis = address.connect(timeout_seconds)
-        self._assignments = f"{address.prefix}seats"
+        self._slots = f"{address.prefix}slots"
         self._heartbeats = f"{address.prefix}heartbeats"
-        self._evaluations = f"{address.prefix}evaluations"
         self._due_evaluations = f"{address.prefix}due-evaluations"
-        self._env_errors = f"{address.prefix}env-errors"
-        self._clip = f"{address.prefix}clip"
+        self._mail = f"{address.prefix}mail"
         self._status = f"{address.prefix}status"
 
     def assign_actors(self, names: list[str]) -> None:
         """Give each actor its slot. One left out ends, even if it was given up for dead."""
         slots = {name: slot for slot, name in enumerate(names)} | {_FLEET_SIZE: len(names)}
-        self._redis.pipeline().delete(self._assignments).hset(
-            self._assignments, mapping=slots
-        ).execute()
+        self._redis.pipeline().delete(self._slots).hset(self._slots, mapping=slots).execute()
 
     def assignment(self, name: str) -> Assignment | None:
-        slot, fleet_size = self._redis.hmget(self._assignments, name, _FLEET_SIZE)
+        slot, fleet_size = self._redis.hmget(self._slots, name, _FLEET_SIZE)
         if fleet_size is None:
-            raise DataLost("the actors have not been seated")
+            raise DataLost("the actors have not been given their slots")
         return None if slot is None else Assignment(int(slot), int(fleet_size))
 
     def fleet_size(self) -> int:
-        return int(self._redis.hget(self._assignments, _FLEET_SIZE) or 0)
+        return int(self._redis.hget(self._slots, _FLEET_SIZE) or 0)
 
     def is_fleet_empty(self) -> bool:
-        """The run is paused or ending, which a Redis that has lost its seats does not show."""
-        return bool(self._redis.hget(self._assignments, _FLEET_SIZE) == b"0")
+        """The run is paused or ending, which a Redis that has lost its slots does not show."""
+        return bool(self._redis.hget(self._slots, _FLEET_SIZE) == b"0")
 
     def beat(self, name: str, heartbeat: Heartbeat) -> None:
         self._redis.hset(self._heartbeats, name, heartbeat.model_dump_json())
@@ -98,38 +101,26 @@ class Control:
     def has_evaluator(self) -> bool:
         return any(beat.slot is None for beat in self.heartbeats().values())
 
-    def send_env_errors(self, causes: list[str]) -> None:
-        self._redis.rpush(self._env_errors, *causes)
+    def send(self, *messages: Message) -> None:
+        """An evaluation is due no more once its result is sent."""
+        pipeline = self._redis.pipeline().rpush(self._mail, *map(_MESSAGE.dump_json, messages))
+        for result in (it for it in messages if isinstance(it, EvaluationResult)):
+            pipeline.hdel(self._due_evaluations, result.steps)
+        pipeline.execute()
 
-    def take_env_errors(self) -> list[str]:
-        pipeline = self._redis.pipeline().lrange(self._env_errors, 0, -1).delete(self._env_errors)
-        return [cause.decode() for cause in pipeline.execute()[0]]
+    def take_mail(self) -> list[Message]:
+        pipeline = self._redis.pipeline().lrange(self._mail, 0, -1).delete(self._mail)
+        return list(map(_MESSAGE.validate_json, pipeline.execute()[0]))
 
-    def request_evaluation(self, steps: int, safetensors: bytes) -> None:
-        self._redis.hset(self._due_evaluations, steps, safetensors)
+    def request_evaluation(self, steps: int, policy: dict[str, Array]) -> None:
+        self._redis.hset(self._due_evaluations, steps, safetensors.numpy.save(policy))
 
     def next_due_evaluation(self) -> tuple[int, bytes] | None:
-        """The steps and the weights of the oldest. It stays due until its result is sent."""
+        """The steps and the weights of the oldest."""
         steps = min(map(int, self._redis.hkeys(self._due_evaluations)), default=None)
         if steps is None or not (weights := self._redis.hget(self._due_evaluations, steps)):
             return None
         return steps, weights
-
-    def send_evaluation(self, evaluation: EvaluationResult) -> None:
-        pipeline = self._redis.pipeline().hdel(self._due_evaluations, evaluation.steps)
-        pipeline.hset(self._evaluations, evaluation.steps, evaluation.model_dump_json()).execute()
-
-    def take_evaluations(self) -> list[EvaluationResult]:
-        pipeline = self._redis.pipeline().hvals(self._evaluations).delete(self._evaluations)
-        evaluations = map(EvaluationResult.model_validate_json, pipeline.execute()[0])
-        return sorted(evaluations, key=lambda evaluation: evaluation.steps)
-
-    def send_clip(self, clip: Clip) -> None:
-        self._redis.set(self._clip, clip.model_dump_json())
-
-    def take_clip(self) -> Clip | None:
-        encoded = self._redis.pipeline().get(self._clip).delete(self._clip).execute()[0]
-        return Clip.model_validate_json(encoded) if encoded else None
 
     def publish_status(self, status: Status) -> None:
         self._redis.set(self._status, status.model_dump_json(), ex=_STATUS_EXPIRY_SECONDS)

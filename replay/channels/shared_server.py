@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import redis
 
-from qfleet.core.errors import QfleetError
+from qfleet.core import QfleetError
 
 from .connection import Address
 

@@ -1,10 +1,15 @@
 """The Redis channel for segments. Actors write each one where the sampler will read it."""
 
 import secrets
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from qfleet.replay.segment import Segment, SegmentId
+import numpy as np
+import zstandard
+
+from qfleet.core import Array, Spaces
+from qfleet.replay.segment import Segment, SegmentId, decompress_into
 
 from .connection import Address, DataLost
 
@@ -126,14 +131,24 @@ class SegmentStore:
         if strays := held - {self._key(*segment_id).encode() for segment_id in needed}:
             self._redis.delete(*strays)
 
-    def read_ranges(self, ranges: Iterable[tuple[int, int, int, int]]) -> list[bytes]:
-        """Parts of segments, each given as (actor, sequence, start byte, stop byte)."""
-        keys, bounds = [], []
-        for actor, sequence, start, stop in ranges:
-            keys.append(self._key(actor, sequence))
-            bounds += [start, stop]
-        parts: list[bytes] = self._read_ranges(keys, bounds)
-        return parts
+    def observations(self, spaces: Spaces, transitions: Array) -> Array:
+        """The observations, and then the next observations, as (2, batch, ...)."""
+        keys = [self._key(*it) for it in transitions[["actor", "sequence"]].tolist()]
+        bounds = np.column_stack([transitions["start_byte"], transitions["stop_byte"]])
+        parts = self._read_ranges(keys, bounds.ravel().tolist())
+        if list(map(zlib.crc32, parts)) != transitions["crc32"].tolist():
+            raise DataLost("a segment there is damaged or missing")
+        starts = transitions[["frame", "next_frame"]].tolist()
+
+        stack, shape, dtype = spaces.stack_frames, spaces.frame_shape, spaces.frame_dtype
+        observations: Array = np.empty((2, len(parts), stack, *shape), dtype)
+        frames = np.empty((int(transitions["next_frame"].max()) + stack, *shape), dtype)
+        decompressor = zstandard.ZstdDecompressor()
+        for i, (blocks, (frame, next_frame)) in enumerate(zip(parts, starts, strict=True)):
+            decompress_into(frames[: next_frame + stack], blocks, decompressor)
+            observations[0, i] = frames[frame : frame + stack]
+            observations[1, i] = frames[next_frame : next_frame + stack]
+        return observations.reshape(2, len(parts), *spaces.observation_shape)
 
     def memory_limit_bytes(self) -> int | None:
         return self._redis.info().get("maxmemory") or None

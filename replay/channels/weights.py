@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from qfleet.core.spaces import Array
+from qfleet.core import Array
 
 from .connection import Address, DataLost
 

@@ -1,0 +1,56 @@
+"""Each rule of exploration can be left out, and together they solve the maze."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+
+from qfleet.actors.evaluation import Evaluation
+from qfleet.agent import load_policy
+from qfleet.core.settings import EXPLORATION_RULES
+from qfleet.envs.toy.maze import Maze
+from tests.helpers import Pipeline, fresh, preset_settings, small_settings
+
+
+class Paying(Maze):
+    """A rare reward of 3, and later one at each step, so that a search begins and succeeds."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        frame, _, ended, cut, info = super().step(action)
+        return frame, 3.0 * (self.steps in (95, 105, 205) or self.steps > 260), ended, cut, info
+
+
+@pytest.fixture(scope="module")
+def weights_without(tmp_path_factory, redis_server):
+    def train(rule):
+        changes = {"env": "maze", "games": 4, "clip-rewards": False, "bonus.without": rule}
+        settings = small_settings(changes | {"epsilon.anneal-steps": 1, "replay.ratio": 0.5})
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("qfleet.envs.registry.Maze", Paying)
+            pipeline = Pipeline(settings, tmp_path_factory.mktemp("run"), fresh(redis_server))
+            return pipeline.run_to(1700).stop().learner.dqn.online.output.weight
+
+    return functools.cache(train)
+
+
+@pytest.mark.parametrize("rule", EXPLORATION_RULES)
+def test_leaving_a_rule_out_changes_what_is_learned(weights_without, rule):
+    assert not torch.equal(weights_without(rule), weights_without(None))
+
+
+def test_leaving_none_out_changes_nothing(weights_without):
+    assert torch.equal(weights_without(" "), weights_without(None))
+
+
+def test_the_default_bonus_solves_the_maze(tmp_path, address):
+    pipeline = Pipeline(preset_settings("maze", {"eval.every-steps": 0}), tmp_path, address)
+    for steps in range(40_000, 140_001, 5000):
+        pipeline.run_to(steps).learner.save()
+        if (score := np.mean(Evaluation(load_policy(tmp_path), 10, seed=0).play().scores)) >= 0.9:
+            break
+    pipeline.stop()
+    assert score >= 0.9
