@@ -17,7 +17,7 @@ from .launch import Launch
 from .locks import is_locked, private_root
 
 _LAUNCH = "live.json"
-Note: TypeAlias = Literal["actor-cap", "stop", "no-capture", "ray", "tensorboard", "evaluation"]
+Note: TypeAlias = Literal["actor-cap", "stop", "no-capture", "ray-address", "link", "evaluation"]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class LiveRun:
             status.advice = progress
         else:
             status = self._training_status()
-        status.tensorboard = self.read("tensorboard")
+        status.tensorboard = self.read("link")
         return status
 
     def _training_status(self) -> Status:

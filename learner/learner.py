@@ -2,7 +2,6 @@
 
 import os
 from contextlib import ExitStack, suppress
-from functools import partial
 from typing import Any
 
 import torch
@@ -90,8 +89,8 @@ class Learner:
         self._intake = Background("ingest")
         self._publisher = Publisher(address, settings.sync, has_image_torso(settings, spaces))
         self._charts = Charts(folder, settings, self.ingest.steps, self.places)
-        fetch, rules = partial(self._store.observations, spaces), self.ingest.rules
-        self.loader = BatchLoader(self.cache, fetch, rules)
+        rules = self.ingest.rules
+        self.loader = BatchLoader(self.cache, self._store, rules)
         self._trainer = Trainer(
             dqn, window.index, self.loader, rules, self._note_update, may_capture
         )

@@ -3,7 +3,6 @@ import math
 import secrets
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -97,9 +96,7 @@ def random_batch(size=8, heads=2, num_actions=3, seed=0, device=CPU):
 
 def fetch_batch(store, draw, spaces=CATCH):
     """From Redis, as NumPy arrays."""
-    loader = BatchLoader(
-        FrameCache(spaces, 0, CPU), partial(store.observations, spaces), ReplayRules()
-    )
+    loader = BatchLoader(FrameCache(spaces, 0, CPU), store, ReplayRules())
     batch = loader.load(draw, np.zeros((len(draw.transitions), 2), int))
     return RawBatch(*(tensor.numpy() for tensor in batch))
 

@@ -32,7 +32,7 @@ def main(private_folder: str) -> int:
     if launch.connections.ray:
         connect(launch.connections.ray)
     else:
-        run.write("ray", _start_head(launch, ray_folder(run.private_folder)))
+        run.write("ray-address", _start_head(launch, ray_folder(run.private_folder)))
     workers, node_timer = ActorPool(run.launch), Timer(period_seconds=2)
     # Ray prints pages about each death, which we report in a line. If Ray itself has died, the
     # supervisor will start it again.

@@ -91,7 +91,7 @@ class ProcessFleet:
     def _start_pool(self) -> Child:
         folder, environment = self._run.private_folder, None
         if not self._run.launch.connections.ray:
-            self._run.write("ray", None)
+            self._run.write("ray-address", None)
             environment = prepare_node(folder, self._token)
         with suppress(*OUTAGES):
             for name in self._run.control.heartbeats():

@@ -113,5 +113,5 @@ class TensorBoard(Service):
 
     def _find_link(self, output: str) -> None:
         if found := re.search(rf"http://127\.0\.0\.1:\d+/{self._secret}/", output):
-            self._run.write("tensorboard", found[0])
+            self._run.write("link", found[0])
             logger.info("TensorBoard: %s", found[0])

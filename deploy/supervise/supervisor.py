@@ -150,7 +150,7 @@ class Supervisor:
                 LastEvaluations(self._run, self._signals, on_status).play()
 
     def _invitation(self, run: LiveRun, versions: dict[str, str]) -> handshake.Invitation:
-        address, is_finished = run.read("ray"), self._is_finished
+        address, is_finished = run.read("ray-address"), self._is_finished
         return handshake.Invitation(versions=versions, ray_address=address, is_finished=is_finished)
 
     def _mark(self, state: State) -> None:

@@ -1,6 +1,5 @@
 """From a draw to tensors on the device, with the frames from the cache or else from Redis."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ from torch import Tensor
 
 from qfleet.core import Array
 from qfleet.exploration.rules import ReplayRules
+from qfleet.replay.channels import SegmentStore
 from qfleet.replay.transitions import Draw
 
 from .frame_cache import FrameCache
@@ -27,10 +27,8 @@ class RawBatch(NamedTuple):
 
 
 class BatchLoader:
-    def __init__(
-        self, cache: FrameCache, fetch_observations: Callable[[Array], Array], rules: ReplayRules
-    ) -> None:
-        self._cache, self._fetch_observations, self._rules = cache, fetch_observations, rules
+    def __init__(self, cache: FrameCache, store: SegmentStore, rules: ReplayRules) -> None:
+        self._cache, self._store, self._rules = cache, store, rules
 
     def load(self, draw: Draw, shifts: Array) -> RawBatch:
         transitions, device = draw.transitions, self._cache.device
@@ -52,10 +50,10 @@ class BatchLoader:
         first, device = transitions["frame_number"], self._cache.device
         missing = np.flatnonzero(~self._cache.holds(first))
         if len(missing) == len(transitions):
-            return upload(self._fetch_observations(transitions), device)
+            return upload(self._store.observations(self._cache.spaces, transitions), device)
         next_first = first + (transitions["next_frame"] - transitions["frame"])
         stacks = self._cache.stacks(np.stack([first, next_first]))
         if len(missing):
-            fetched = self._fetch_observations(transitions[missing])
+            fetched = self._store.observations(self._cache.spaces, transitions[missing])
             stacks.index_copy_(1, upload(missing, device), upload(fetched, device))
         return stacks

@@ -16,10 +16,8 @@ class FrameCache:
     """Frames are numbered in order of arrival, and the newest `capacity` are held."""
 
     def __init__(self, spaces: Spaces, capacity: int, device: torch.device) -> None:
-        self.capacity = capacity
-        self.device = device
+        self.spaces, self.capacity, self.device = spaces, capacity, device
         self._added = 0
-        self._spaces = spaces
         self._frame_dtype = getattr(torch, spaces.frame_dtype)
         # As whole words, which a GPU gathers much faster than bytes.
         word = torch.int32 if spaces.frame_bytes % 8 else torch.int64
@@ -43,10 +41,10 @@ class FrameCache:
         return (numbers >= self._added - self.capacity) & (numbers < self._added)
 
     def stacks(self, first_numbers: Array) -> Tensor:
-        slots = (first_numbers[..., None] + np.arange(self._spaces.stack_frames)) % self.capacity
+        slots = (first_numbers[..., None] + np.arange(self.spaces.stack_frames)) % self.capacity
         words = self._words.index_select(0, upload(slots.ravel(), self.device))
         return words.view(self._frame_dtype).view(
-            *first_numbers.shape, *self._spaces.observation_shape
+            *first_numbers.shape, *self.spaces.observation_shape
         )
 
 

@@ -59,7 +59,7 @@ def saved_run(qfleet):
         ("train pong --steps 1.5", "steps"),
         ("train pong --steps 1e999", "steps"),
         ("train pong --actors 0", "actors"),
-        ("train pong --preset fast", "'quick', 'fleet'"),
+        ("train pong --preset fast", "quick, fleet"),
         ("train pong --device gpu", "cuda:N"),
         ("train pong --device cuda:99", "CUDA devices"),
         ("train pong --replay.capacity 1e12", "670,000.0 GB"),
@@ -270,7 +270,7 @@ def test_flags_beat_the_file_which_beats_the_preset(qfleet, monkeypatch):
         launches.append(launch)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(supervisor, "Supervisor", record)
+    monkeypatch.setattr("qfleet.cli.train.Supervisor", record)
     Path("my.toml").write_text('preset = "fleet"\ngames = 7\nreplay.min_steps = 11')
     main(["train", "PongNoFrameskip-v4", "--config", "my.toml", "--replay.min_steps=13"])
     settings = launches[0].settings

@@ -21,18 +21,18 @@ class Paying(Maze):
     def step(self, action):
         self.steps += 1
         frame, _, ended, cut, info = super().step(action)
-        return frame, 3.0 * (self.steps in (95, 105, 205) or self.steps > 260), ended, cut, info
+        return frame, 3.0 * (self.steps in (395, 410) or self.steps > 540), ended, cut, info
 
 
 @pytest.fixture(scope="module")
 def weights_without(tmp_path_factory, redis_server):
     def train(rule):
         changes = {"env": "maze", "games": 4, "clip-rewards": False, "bonus.without": rule}
-        settings = small_settings(changes | {"epsilon.anneal-steps": 1, "replay.ratio": 0.5})
+        settings = small_settings(changes | {"epsilon.anneal-steps": 1, "replay.ratio": 0.25})
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("qfleet.envs.registry.Maze", Paying)
             pipeline = Pipeline(settings, tmp_path_factory.mktemp("run"), fresh(redis_server))
-            return pipeline.run_to(1700).stop().learner.dqn.online.output.weight
+            return pipeline.run_to(2900).stop().learner.dqn.online.output.weight
 
     return functools.cache(train)
 

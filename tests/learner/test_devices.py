@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,7 +51,7 @@ def losses(make, device=CPU, changes=None, updates=8):
     return found
 
 
-@pytest.mark.parametrize("resident_frames", [10_000, 300, 7])
+@pytest.mark.parametrize("cached_frames", [10_000, 300, 7])
 def test_resident_frames_give_the_batches_that_redis_gives(tmp_path, address, cached_frames):
     changes = {"env": "pong", "replay.capacity": 500, "replay.ratio": 0.1}
     settings = small_settings(changes | {"replay.resident-bytes": cached_frames * FRAME_BYTES})
@@ -58,12 +59,13 @@ def test_resident_frames_give_the_batches_that_redis_gives(tmp_path, address, ca
     pipeline = Pipeline(settings, tmp_path, address).run_to(stopped.learner.ingest.steps + 200)
     learner, rng, rules = pipeline.stop().learner, np.random.default_rng(0), ReplayRules()
     draw, fetched = learner.ingest.index.draw(1000, rng), []
-    fetch = partial(SegmentStore(pipeline.address).observations, CATCH)
+    store = SegmentStore(pipeline.address)
+    spy = SimpleNamespace(observations=lambda *it: fetched.extend(it[1]) or store.observations(*it))
 
-    expected = BatchLoader(FrameCache(CATCH, 0, CPU), fetch, rules).load(
+    expected = BatchLoader(FrameCache(CATCH, 0, CPU), store, rules).load(
         draw, np.zeros((1000, 2), int)
     )
-    resident = BatchLoader(learner.cache, lambda part: fetched.extend(part) or fetch(part), rules)
+    resident = BatchLoader(learner.cache, spy, rules)
     assert all(map(torch.equal, resident.load(draw, np.zeros((1000, 2), int)), expected))
     assert bool(fetched) == (cached_frames < 500) and len(fetched) < 1000
 

@@ -250,5 +250,6 @@ def test_the_loaded_policy_is_the_trained_one(tmp_path, address):
 def test_a_checkpoint_of_a_later_format_is_refused(tmp_path, address, monkeypatch):
     monkeypatch.setattr("qfleet.core.checkpoints.FORMAT_VERSION", 99)
     Pipeline(small_settings(), tmp_path, address).stop()
+    monkeypatch.undo()
     with pytest.raises(QfleetError, match="format version 99"):
         load_policy(tmp_path)

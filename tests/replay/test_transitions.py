@@ -148,5 +148,6 @@ def test_a_segment_of_a_later_format_is_refused(monkeypatch):
     monkeypatch.setattr("qfleet.replay.segment.FORMAT_VERSION", 99)
     frames = random_frames(2, np.random.default_rng(0))
     encoded = cut_into_segments(frames, [0], Ending.TERMINAL, 5, 1, new_ids())[0].encode()
+    monkeypatch.undo()
     with pytest.raises(QfleetError, match="format version 99"):
         Segment.decode(encoded, CATCH)
