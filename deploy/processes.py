@@ -49,7 +49,6 @@ class Child:
         private_folder: Path,
         environment: Mapping[str, str] | None = None,
         pass_fds: Sequence[int] = (),
-        folder: Path | None = None,
     ) -> None:
         self._janitor = subprocess.Popen(
             ["/bin/sh", "-c", _JANITOR, "qfleet-janitor", private_folder],
@@ -68,7 +67,6 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                cwd=folder,
                 env=environment,
                 pass_fds=pass_fds,
                 process_group=self._janitor.pid,
@@ -126,16 +124,16 @@ def python_module(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
-def child_command(module: str, argument: object) -> list[str]:
+def child_command(module: str, *arguments: object) -> list[str]:
     """For a process that runs the `main` of one of this package's modules."""
-    return python_module(__name__, f"{__package__}.{module}:main", str(argument))
+    return python_module(__name__, f"{__package__}.{module}:main", *map(str, arguments))
 
 
-def _run_as_child(function: str, argument: str) -> NoReturn:
+def _run_as_child(function: str, *arguments: str) -> NoReturn:
     """Tells the parent why it failed."""
     collect_garbage_less_often()
     try:
-        sys.exit(resolve_name(function)(argument))
+        sys.exit(resolve_name(function)(*arguments))
     except (QfleetError, OSError) as error:
         code, cause = REFUSED, str(error)
     except RedisError as error:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-UNITS, LEARNING_RATE = 64, 0.1
+UNITS, LEARNING_RATE = 64, 0.5
 
 
 class RND(nn.Module):

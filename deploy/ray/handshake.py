@@ -1,7 +1,7 @@
 """Where `qfleet join` learns the head's versions and finds its Ray.
 
-The caller sends a random line. The answer is signed with that and the secret, which so never
-travels to a host that does not know it.
+The caller sends a random line. The answer is signed with that and the secret, so the secret
+itself is never sent.
 """
 
 import hmac

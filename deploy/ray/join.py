@@ -2,20 +2,17 @@
 
 import logging
 import time
-from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from qfleet.core import QfleetError
 from qfleet.deploy.launch import Endpoint
 from qfleet.deploy.locks import private_folder
-from qfleet.deploy.processes import Child, end_workers
+from qfleet.deploy.processes import Child, child_command, end_workers
 from qfleet.deploy.restarts import Service
 from qfleet.deploy.signals import StopSignals
 
 from .handshake import HANDSHAKE_SECONDS, check_versions, handshake
-from .node import start_node
+from .node import prepare_node
 
 _SECONDS_TO_LEAVE = 3
 _SECONDS_OF_A_GOOD_START = 120
@@ -41,19 +38,17 @@ class _Member:
         self._head, self._secret, self._slots, self._folder = head, secret, slots, folder
         self._node: Service | None = None
         self._ray_address: str | None = None
-        self._raylet: psutil.Process | None = None
         self._started_at, self._good_starts, self._is_waiting = 0.0, 0, False
 
     def look(self) -> bool:
         """Follow the head. False once its run has finished."""
-        self._end_node_without_raylet()
         try:
             invitation, own_ip = handshake(self._head, self._secret)
         except OSError as error:
             if not self._is_waiting:
                 logger.info("Waiting for %s to answer (%s)", self._head, error)
             self._is_waiting = True
-            if self._node and self._node.poll() is not None:
+            if self._node and not self._node.child.is_alive:
                 self.leave()
             return True
         self._is_waiting = False
@@ -83,21 +78,11 @@ class _Member:
             self._node = None
 
     def _start_node(self, ray_address: str, own_ip: str) -> Child:
-        slots, self._started_at, self._raylet = self._slots, time.monotonic(), None
+        slots, self._started_at = self._slots, time.monotonic()
         logger.info("Joining %s with %d actor slot%s", self._head, slots, "s" * (slots > 1))
-        return start_node(self._folder, self._secret, ray_address, own_ip, slots)
+        command = child_command("ray.node_process", self._folder, ray_address, own_ip, slots)
+        return Child(command, self._folder, prepare_node(self._folder, self._secret))
 
     def _count_good_starts(self) -> int:
         self._good_starts += time.monotonic() - self._started_at > _SECONDS_OF_A_GOOD_START
         return self._good_starts
-
-    def _end_node_without_raylet(self) -> None:
-        """`ray start` outlives a raylet that ends in good order, as one that is dropped does."""
-        if self._node and self._node.child.is_alive:
-            with suppress(psutil.Error):
-                children = psutil.Process(self._node.child.process.pid).children()
-                running = (it for it in children if it.status() != psutil.STATUS_ZOMBIE)
-                raylet = next((it for it in running if it.name() == "raylet"), None)
-                if self._raylet and not raylet:
-                    self._node.child.process.kill()
-                self._raylet = raylet

@@ -6,7 +6,6 @@ import site
 from pathlib import Path
 
 from qfleet.core import QfleetError
-from qfleet.deploy.processes import Child, python_module
 
 # Nothing passes through the object store; this is just over the least that Ray accepts.
 OBJECT_STORE_BYTES = 80 * 2**20
@@ -62,17 +61,3 @@ def prepare_node(private_folder: Path, token: str) -> dict[str, str]:
         "HOME": str(private_folder),
         "PYTHONUSERBASE": site.getuserbase(),
     }
-
-
-def start_node(private_folder: Path, token: str, head: str, own_ip: str, slots: int) -> Child:
-    """A joined machine's node, with a CPU for each actor slot. All its ports are free ones."""
-    environment, folder = prepare_node(private_folder, token), ray_folder(private_folder)
-    folder.mkdir()
-    options = (
-        *(f"--address={head}", f"--node-ip-address={own_ip}", f"--num-cpus={slots}"),
-        *("--num-gpus=0", f"--object-store-memory={OBJECT_STORE_BYTES}", "--block"),
-        *(f"--temp-dir={folder}", f"--plasma-directory={folder}"),
-        *("--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"),
-    )
-    command = python_module("ray.scripts.scripts", "start", *options)
-    return Child(command, private_folder, environment, folder=folder)
