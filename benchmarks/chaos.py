@@ -141,7 +141,6 @@ def main() -> None:
     parser.add_argument("--game", default="pong")
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--kills", type=int, default=36)
-    parser.add_argument("--episodes", type=int, default=10, help="of the last evaluation")
     parser.add_argument("--seed", type=int, default=0, help="picks the victims and the moments")
     options = parser.parse_args()
     if options.run.exists():
@@ -156,9 +155,7 @@ def main() -> None:
         trial.train.wait()
     print(f"SIGTERM saved and ended it in {time.monotonic() - asked_at:.1f} s")
     report_losses(trial)
-    result = subprocess.check_output(
-        [QFLEET, "eval", options.run, "--json", "--episodes", str(options.episodes)]
-    )
+    result = subprocess.check_output([QFLEET, "eval", options.run, "--json"])
     print(f"evaluation: {json.loads(result)['mean']:.1f}")
 
 

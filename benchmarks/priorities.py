@@ -31,8 +31,9 @@ def round_trip(capacity: int, batch_size: int) -> Callable[[], int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--batch-sizes", nargs="+", type=int, default=[32, 128, 512])
     options = parser.parse_args()
-    for size in 32, 128, 512:
+    for size in options.batch_sizes:
         indexes = {"1M": round_trip(10**6, size), "10M": round_trip(10**7, size)}
         small, large = (1e6 / rate for rate in rates_by_turns(indexes, options.seconds).values())
         print(f"batch {size}: {small:.0f} us at 1M steps, {large:.0f} at 10M: {large / small:.2f}x")

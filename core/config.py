@@ -142,6 +142,8 @@ def _parse(key: str, written: object) -> object:
         if isinstance(written, bool) and bool not in kinds:
             raise ValueError("should not be true or false")
         value = _parse_count(written) if int in kinds and written is not None else written
+        if key == "bonus.without" and isinstance(value, str):
+            value = ",".join(sorted(set(value.replace(",", " ").split()))) or None
         choices, is_part = field.metadata.get("choices"), key in CODE_SETTINGS
         if choices and str(value) not in choices and not (is_part and ":" in str(value)):
             raise ValueError(f"should be {', '.join(choices)}{is_part * ' or module:name'}")

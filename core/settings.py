@@ -223,7 +223,7 @@ class BonusSettings:
 
     @property
     def left_out(self) -> list[str]:
-        return (self.without or "").replace(",", " ").split()
+        return self.without.split(",") if self.without else []
 
     def has(self, rule: str) -> bool:
         return rule not in self.left_out

@@ -121,7 +121,8 @@ def end_workers(ancestor_pid: int, only_pid: int | None = None, wait_seconds: fl
 
 def python_module(module: str, *arguments: str) -> list[str]:
     # -P keeps the user's own files, in the folder they run from, from shadowing our imports.
-    return [sys.executable, "-P", "-m", module, *arguments]
+    # -u shows what their code prints at once.
+    return [sys.executable, "-P", "-u", "-m", module, *arguments]
 
 
 def child_command(module: str, *arguments: object) -> list[str]:

@@ -38,8 +38,9 @@ class Strikes:
     def _strike(self, most: int, progress: int, cause: str, details: str) -> None:
         count, last_progress, last_time = self._rows.get(most, (0, 0, -math.inf))
         is_repeat = progress == last_progress and time.monotonic() - last_time < _SECONDS_TO_FORGIVE
-        self._rows[most] = count * is_repeat + 1, progress, time.monotonic()
-        if count * is_repeat + 1 >= most:
+        count = count + 1 if is_repeat else 1
+        self._rows[most] = count, progress, time.monotonic()
+        if count >= most:
             raise QfleetError(
                 f"{self._name} failed {most} times with no progress between:\n{details.strip()}"
             )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import av
 import numpy as np
@@ -24,27 +24,22 @@ from qfleet.exploration.rewards import CheckedReward
 MOST_GIF_STEPS = 2_000
 
 
-class Recording(NamedTuple):
-    steps: int
-    is_truncated: bool
-    """The time limit cut the game."""
-
-
 def record_video(
     policy: Policy, source: Path, out: Path, seed: int, most_steps: int | None
-) -> Recording:
+) -> tuple[int, bool]:
+    """Returns the steps recorded, and whether the time limit cut the episode."""
     write = {".mp4": _write_mp4, ".gif": write_gif}.get(out.suffix.lower())
     if write is None:
         raise QfleetError(f"{out} should end in .mp4 or .gif")
     if write is write_gif and (most_steps := most_steps or MOST_GIF_STEPS) > MOST_GIF_STEPS:
         raise QfleetError(f"a GIF holds at most {MOST_GIF_STEPS:,} steps; an MP4 has no limit")
     out.parent.mkdir(parents=True, exist_ok=True)
-    recording = Recording(0, False)
+    recording = 0, False
 
     def pictures() -> Iterable[Image.Image]:
         nonlocal recording
         for shot in islice(render(policy, game, _bonus_function(policy, source)), most_steps):
-            recording = Recording(recording.steps + 1, shot.is_truncated)
+            recording = recording[0] + 1, shot.is_truncated
             yield shot.picture
 
     with show_env(policy.settings, seed) as game, blaming(f"drawing {policy.settings.env}"):

@@ -34,7 +34,10 @@ class CheckedReward:
         with blaming(self._name):
             rewards = np.asarray(self.part(frames.copy()), float)
         if rewards.shape != (len(frames),) or not (np.isfinite(rewards) & (rewards >= 0)).all():
-            raise QfleetError(f"{self._name} should give each frame a finite reward of 0 or more")
+            raise QfleetError(
+                f"{self._name} should give each frame a finite reward of 0 or more; "
+                f"for {len(frames)} it gave {rewards.tolist()!s:.80}"
+            )
         return rewards
 
     def get_state(self) -> dict[str, Array]:
@@ -54,4 +57,4 @@ def try_reward(settings: Settings, spaces: Spaces) -> None:
     with blaming(f"saving the state of {settings.bonus.model or settings.bonus.reward}"):
         state = safetensors.numpy.load(safetensors.numpy.save(reward.get_state()))
     resumed.set_state(state)
-    resumed(frames)
+    resumed(frames[:1])

@@ -12,12 +12,14 @@ import torch
 from torch import nn
 
 from qfleet.core import Array, QfleetError, Settings, Spaces
+from qfleet.core.settings import changed
 from qfleet.core.user_code import blaming
 
 from .device.batches import RawBatch
 from .device.steps import EagerStep, make_step
 from .device.transfers import Download
 from .dqn import DQN, Diverged, finite_arrays
+from .losses.batch import READINGS
 
 UPDATES, SYNC_AT, RESUME_AT = 28, 13, 20
 MOST_TD_ERROR_GAP, MOST_STEP_GAP = 0.1, 0.3
@@ -75,11 +77,9 @@ def compare_updates(
 
 def try_update(settings: Settings, spaces: Spaces) -> None:
     """Updates, saves and resumes, so that a broken network or loss fails before the run."""
-    size, parts = (
-        _TRIED_SAMPLES,
-        (settings.network.module or settings.network.torso, settings.learner.loss),
-    )
-    name = " with ".join(part for part in parts if ":" in part)
+    parts = settings.network.module or settings.network.torso, settings.learner.loss
+    name, size = " with ".join(part for part in parts if ":" in part), _TRIED_SAMPLES
+    settings = changed(settings, {"learner.batch-size": size})
     frames = spaces.random_frames(2 * size * spaces.stack_frames)
     observations, next_observations = torch.tensor(frames).view(2, size, *spaces.observation_shape)
     ones, actions = torch.ones(size, settings.heads), torch.arange(size) % spaces.num_actions
@@ -111,7 +111,7 @@ def _update(
     before = _weights(dqn)
     dqn.resample_noise(np.random.default_rng(dqn.updates))
     dqn.begin_update(learning_rate)
-    readings = finite_arrays(Download(step.run(step.stage(batch)), dqn.device))
+    readings = finite_arrays(Download(step.run(step.stage(batch)), dqn.device), READINGS)
     return readings["priorities"], _weights(dqn) - before
 
 

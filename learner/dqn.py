@@ -6,7 +6,7 @@ Nothing in an update reads a value back from the device, so a GPU can replay it 
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -37,10 +37,10 @@ class Diverged(QfleetError):  # noqa: N818
         )
 
 
-def finite_arrays(download: Download) -> dict[str, Array]:
+def finite_arrays(download: Download, checked: Iterable[str] = ()) -> dict[str, Array]:
     """The one way out of the device, so that no priority, actor or checkpoint gets a NaN."""
     arrays = download.arrays()
-    if not all(np.isfinite(array).all() for array in arrays.values()):
+    if not all(np.isfinite(arrays[name]).all() for name in checked or arrays):
         raise Diverged
     return arrays
 
@@ -66,9 +66,7 @@ class DQN:
         self._loss_group = f"loss:{settings.learner.loss}"
         self._parameters = dict(self.online.named_parameters())
         self._parameters |= self.loss_module.to(device).named_parameters(self._loss_group)
-        self._averaged_pairs = list(
-            zip(self.averaged.parameters(), self.online.parameters(), strict=True)
-        )
+        self._averages = list(self.averaged.parameters())
         self._optimizer = make_optimizer(self._parameters.values(), settings.learner, device)
         self.updates = 0
 
@@ -125,7 +123,7 @@ class DQN:
         max_norm = settings.max_gradient_norm or math.inf
         gradient_norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), max_norm)
         self._optimizer.step()
-        for mean, latest in self._averaged_pairs:
+        for mean, latest in zip(self._averages, self._parameters.values(), strict=False):
             mean.lerp_(latest.detach(), self._average_rate)
         if self._scaling:
             self._scaling.follow(readings.pop("targets"), readings.get("cut_off"))

@@ -16,6 +16,7 @@ from .device.batches import BatchLoader
 from .device.steps import make_step
 from .device.transfers import Download
 from .dqn import DQN, finite_arrays
+from .losses.batch import READINGS
 
 # How many updates Python may queue before it reads one's result. Priorities lag by as many.
 UPDATES_IN_FLIGHT = {"cpu": 0, "cuda": 4}
@@ -63,7 +64,7 @@ class Trainer:
     def read_results(self, leave: int = 0) -> None:
         while len(self._in_flight) > leave:
             numbers, readings = self._in_flight.popleft()
-            arrays = finite_arrays(readings)
+            arrays = finite_arrays(readings, READINGS)
             self._index.update_priorities(numbers, arrays.pop("priorities"))
             self._on_scalars({name: float(value) for name, value in arrays.items()})
 

@@ -16,6 +16,8 @@ from tests.helpers import fresh, running_redis
 settings.register_profile("qfleet", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("qfleet")
 torch.set_num_threads(1)
+# Each of the many processes that tests start would otherwise compile the source anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 

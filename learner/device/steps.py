@@ -31,10 +31,10 @@ class CaptureFailed(QfleetError):  # noqa: N818
 
 def make_step(dqn: DQN, may_capture: bool = True) -> "EagerStep":
     settings = dqn.settings.learner
+    torch.backends.cudnn.benchmark = settings.compile
     # A user's loss may keep state in Python, which a graph would freeze without a word.
     if dqn.device.type != "cuda" or not settings.compile or settings.loss not in LOSSES:
         return EagerStep(dqn)
-    torch.backends.cudnn.benchmark = True
     # SOAP does other work on some updates than on the rest, which one graph cannot hold, and SGD
     # reads its learning rate back.
     is_capturable = may_capture and settings.optimizer in ("adam", "rmsprop")

@@ -10,6 +10,9 @@ from qfleet.agent.networks import Inputs, QNetwork
 from qfleet.core import NOVELTY
 from qfleet.learner.device.batches import RawBatch
 
+# What the learner reads from each update. Any other scalar is only charted, and may be NaN.
+READINGS = "priorities", "td_loss", "gradient_norm"
+
 
 class Values(NamedTuple):
     """Taken together, since a sync can change the network's scale before they are used."""

@@ -10,16 +10,17 @@ from qfleet.core import QfleetError
 from qfleet.core.parts import LOSSES, load_part
 from qfleet.core.user_code import blaming
 
-from .batch import Batch, Loss, LossFunction
+from .batch import READINGS, Batch, Loss, LossFunction
 
 
 def make_loss(network: QNetwork) -> tuple[LossFunction, nn.Module]:
     """The loss, and the module that holds its parameters. A class gets a copy of the network."""
     name = network.settings.learner.loss
     loss = load_part(name, LOSSES)
-    if isinstance(loss, type):
-        with blaming(name):
-            loss = loss(copy.deepcopy(network))
+    if isinstance(loss, type) and not issubclass(loss, nn.Module):
+        raise QfleetError(f"{name} should be a torch.nn.Module, so that it is trained and saved")
+    with blaming(name):  # A copy, so that the trial before the run leaves the user's as it was.
+        loss = loss(copy.deepcopy(network)) if isinstance(loss, type) else copy.deepcopy(loss)
     module = loss if isinstance(loss, nn.Module) else nn.Module()
     return loss if name in LOSSES else partial(_checked, name, loss), module
 
@@ -36,4 +37,8 @@ def _checked(name: str, loss: LossFunction, batch: Batch, *networks: QNetwork) -
             raise QfleetError(f"{name}: {field} should be a tensor of shape {size}, not {found}")
     if not result.losses.requires_grad:
         raise QfleetError(f"{name}: losses should have a gradient, and these are detached")
+    for taken in result.scalars.keys() & {*READINGS, "targets"}:
+        raise QfleetError(
+            f"{name}: the scalar {taken!r} is the learner's own; give it another name"
+        )
     return result

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from qfleet.agent.networks import QNetwork
+from qfleet.core import QfleetError
 
 from .batch import Batch, Loss, Values, bootstrap, taken
 from .categorical import categorical_loss
@@ -36,6 +37,8 @@ def regression(
     penalty: Callable[[Tensor], Tensor] | None = None,
 ) -> Loss:
     """Moves Q(s, a) to the targets: by the Huber loss on clipped rewards, or else the squared."""
+    if online.settings.network.atoms > 1:
+        raise QfleetError("a regression learns plain values: set network.atoms to 1")
     penalty = penalty or (huber if online.settings.clip_rewards else squared)
     values = Values.of(online, batch.observations)
     errors = (targets - taken(values.q, batch.actions)) / online.value_scale.T

@@ -97,7 +97,8 @@ class Charts:
 
     def note_update(self, scalars: dict[str, float]) -> None:
         for name, value in scalars.items():
-            self._since_report[f"losses/{name}"].append(value)
+            if np.isfinite(value):
+                self._since_report[f"losses/{name}"].append(value)
 
     def report(self, status: Status, is_last: bool) -> None:
         if status.steps - self._reported_steps <= (0 if is_last else status.steps * REPORT_SPACING):

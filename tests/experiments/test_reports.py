@@ -20,6 +20,7 @@ from tests.helpers import small_settings
 
 HEADER = "step,seconds,actor,score,length,novelty_weight"
 X = [[0.9, 0.1, 2.4, 0.55], [1.1, 0.3, 0.8, 0.6], [0.7, 0.2, 1.9, 0.2], [1, 0, 3.1, 0.75]]
+X += [[0.4, 0.3, 1.2, 0.5]]
 Y = [[0.5, 0.1, 1, 0.65], [0.8, 0, 1.4, 0.3], [0.9, 0.25, 0.6, 0.1], [0.3, 0.15, 2.2, 0.45]]
 
 

@@ -10,7 +10,7 @@ from tests.helpers import ROOT, Pipeline, small_settings
 
 FOLDER = ROOT / "benchmarks"
 RUNS = {
-    "chaos.py run --minutes 0 --kills 1 --episodes 1": "duplicates: 0",
+    "chaos.py run --game catch --minutes 0 --kills 1": "duplicates: 0",
     "checkpoint.py --seconds 1": "the longest pause",
     "crowd.py --actors 3 --offered 2000 --seconds 2": "3 | 2,000",
     "curves.py maze": "",
@@ -18,7 +18,7 @@ RUNS = {
     "exploration/figures.py maze": "maze",
     "ladder.py --checks grid --seeds 0 --steps 2000 --sync": "largest error",
     "peers.py environments --peers --seconds 1": "samples/s",
-    "priorities.py --seconds 0.1": "batch 512",
+    "priorities.py --seconds 0.1 --batch-sizes 512": "batch 512",
     "startup.py --repeats 1": " s",
 }
 

@@ -176,4 +176,4 @@ def test_a_wheel_trains_from_a_folder_that_holds_the_users_own_modules(qfleet, t
     subprocess.run([python.with_name("qfleet"), *line.split()], check=True, timeout=200)
     assert checkpoint("run").description["updates"] > 0
     assert (packages / "qfleet" / "experiments" / "assets" / "report.html").exists()
-    assert list((packages / "qfleet" / "learner" / "__pycache__").glob("context_trees*.nbi"))
+    assert list((packages / "qfleet" / "exploration").rglob("context_trees*.nbi"))

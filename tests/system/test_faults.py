@@ -36,6 +36,9 @@ def stop_and_read(qfleet, train):
 def test_killed_and_hung_actors_are_replaced_and_a_paused_learner_is_waited_for(qfleet):
     train = qfleet.start(f"{TRAIN_CATCH} --actors 2", **patched(Path.cwd(), SLOW_CATCH))
     first = qfleet.status_when("run", lambda status: status["actors_running"] == 2)
+    # One that is still starting its environments is given minutes.
+    control = live_runs()[0].control
+    wait_for(lambda: all(it.steps_played and not it.is_starting for it in control.actors()))
     killed, hung = map(psutil.Process, first["actor_pids"])
     killed.kill()
     hung.suspend()
@@ -45,7 +48,7 @@ def test_killed_and_hung_actors_are_replaced_and_a_paused_learner_is_waited_for(
     wait_for(lambda: not still_running([hung]), 15)
     before = qfleet.trains_on("run")
 
-    learner, redis = psutil.Process(before["learner_pid"]), live_runs()[0].job.address.connect()
+    learner, redis = psutil.Process(before["learner_pid"]), live_runs()[0].launch.address.connect()
 
     def memory_bytes():
         actors_bytes = sum(psutil.Process(pid).memory_info().rss for pid in before["actor_pids"])

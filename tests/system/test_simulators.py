@@ -52,7 +52,7 @@ def test_an_evaluation_plays_a_lost_game_again(monkeypatch):
 def test_only_errors_with_no_progress_between_them_are_too_many(monkeypatch):
     monkeypatch.setattr(guard, "_PAUSE_SECONDS_PER_ERROR", 0)
     games = make_envs(preset_settings("tasks:Flaky"), SEEDS[:1])
-    assert sum(games.step(np.zeros(1, int)).is_lost(0) for _ in range(2000)) == 40
+    assert sum(len(games.step(np.zeros(1, int)).lost) for _ in range(2000)) == 40
     monkeypatch.setattr("tasks.Flaky.reward", lambda *_: 1 / 0)
     with pytest.raises(QfleetError, match=r"(?s)20 times.*ZeroDivisionError"):
         for _ in range(20):
@@ -66,7 +66,7 @@ def test_copies_that_are_slow_to_start_join_one_by_one():
     Path("start-seconds").write_text("0.2")
     games = make_envs(settings, SEEDS, start_seconds=0.1)
     assert len(open_copies()) == 1
-    wait_for(lambda: not games.step(np.zeros(8, int)).lost.any())
+    wait_for(lambda: not games.step(np.zeros(8, int)).lost)
     assert len(open_copies()) == 8
     games.close()
 
@@ -92,7 +92,7 @@ def test_every_command_closes_what_it_made(qfleet, flag):
 
 
 def test_slow_is_not_hung_but_a_hang_is_replaced_and_a_stop_is_quick(qfleet):
-    less_patience = "from qfleet.deploy import patience\npatience.SECONDS_OF_SILENCE = 5"
+    less_patience = "from qfleet.deploy import launch\nlaunch.SECONDS_OF_SILENCE = 5"
     Path("step-seconds").write_text("1")
     train = qfleet.start(f"train tasks:Moody {FLAGS}", **patched(Path.cwd(), less_patience))
     first = qfleet.status_when("run", lambda status: status["steps"])
@@ -143,7 +143,7 @@ def test_a_server_that_restarts_under_many_copies_ends_nothing(monkeypatch):
     games.step(actions := np.zeros(32, int))
     for copy in games._copies:
         monkeypatch.setattr(copy.adapter.env, "step", lambda _: 1 / 0)
-    assert games.step(actions).lost.all() and not games.step(actions).lost.any()
+    assert len(games.step(actions).lost) == len(actions) and not games.step(actions).lost
     games.close()
 
 

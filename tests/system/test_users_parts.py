@@ -13,6 +13,8 @@ from qfleet.agent import load_policy
 from qfleet.cli.main import main
 from qfleet.core import Spaces, user_code
 from qfleet.core.checkpoints import load_checkpoint
+from qfleet.deploy.launch import Connections
+from qfleet.deploy.plan.planner import plan_launch
 from qfleet.learner.dqn import DQN
 from tests.commands import LIGHT, write_documented_files
 from tests.helpers import (
@@ -32,6 +34,17 @@ import json
 def record(step, scalars):
     with open("calls.jsonl", "a") as file:
         print(json.dumps([step, scalars]), file=file)
+"""
+RARE = """
+import torch
+from qfleet.learner.losses import td_loss
+class Rare(torch.nn.Module):
+    calls = 0
+    def forward(self, batch, online, target):
+        self.calls += 1
+        size = batch.actions.view(online.settings.learner.batch_size).numel()
+        return td_loss(batch, online, target).logging(never=batch.returns[:0], size=size)
+loss = Rare()
 """
 
 
@@ -123,6 +136,16 @@ def test_rnd_pays_more_for_a_new_frame_than_for_familiar_ones():
     assert new > 5 * max(familiar)
 
 
+def test_a_scalar_that_is_nan_is_left_out_and_the_trial_spares_the_users_module(address):
+    Path("own.py").write_text(RARE)
+    launch = plan_launch(
+        {"env": "CartPole-v1", "learner.loss": "own:loss"} | SHORT, Path("run"), Connections()
+    )
+    Pipeline(launch.settings, Path("run"), address).run_to(500).stop()
+    assert user_code.load_function("own:loss").calls == 0
+    assert "losses/never" not in charted("run") and charted("run")["losses/size"][0].value == 16
+
+
 def test_a_losss_parameters_are_learned_and_a_resume_may_change_the_loss(address):
     def train(loss, steps):
         settings = preset_settings("CartPole-v1", SHORT | {"learner.loss": loss})
@@ -185,6 +208,9 @@ def test_mlflow_gets_one_run_across_a_resume(address, monkeypatch):
         ("learner.loss", "cql:loss", "ALPHA = 0.1", "ALPHA = float('nan')", "not finite"),
         ("learner.loss", "cql:loss", "def loss", "def lost", "has no function 'loss'"),
         ("learner.loss", "inverse_model:InverseModel", "2 * f", "f", "inverse_model.py, line 23"),
+        ("learner.loss", "cql:loss", "cql=", "td_loss=", "another name"),
+        ("learner.loss", "inverse_model:InverseModel", "(nn.Module)", "", "trained and saved"),
+        ("bonus.reward", "rnd:RND", "numpy()\n", "numpy().squeeze()\n", "for 1 it gave"),
         ("bonus.reward", "rnd:RND", "return errors", "return -errors", "0 or more"),
         ("bonus.reward", "rnd:RND", "torch.tensor(array)", "array[9, 9, 9]", "rnd.py, line"),
         ("bonus.reward", "rnd:RND", "import math", "import maths", "rnd.py, line 6"),
