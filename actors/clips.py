@@ -51,9 +51,7 @@ class ClipRecorder:
 
     def _record(self, seed: int, deadline: float) -> bytes:
         with show_env(self._policy.settings, seed, self._guard) as env:
-            pictures = (
-                it.picture for it in itertools.islice(render(self._policy, env), _MOST_STEPS)
-            )
+            pictures = (it for it, _ in itertools.islice(render(self._policy, env), _MOST_STEPS))
             in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, pictures)
             shown = itertools.chain([next(pictures)], in_time)
             write_gif(shown, env.steps_per_second, file := io.BytesIO())

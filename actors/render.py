@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -20,16 +20,10 @@ _BACKGROUND, _TEXT, _BAR, _CHOSEN, _NOVELTY = "#15181d", "#e6e6e6", "#566173", "
 _FONT = ImageFont.load_default(12)
 
 
-class Shot(NamedTuple):
-    picture: Image.Image
-    is_truncated: bool
-    """The time limit cut the episode here."""
-
-
 def render(
     policy: Policy, env: ShownEnv, bonus_of: Callable[[Array], float] | None = None
-) -> Iterator[Shot]:
-    """A picture for each step of an episode. `bonus_of` takes the frame that a step led to."""
+) -> Iterator[tuple[Image.Image, bool]]:
+    """Each step's picture, and whether the time limit came. `bonus_of` takes a step's frame."""
     rng, score = np.random.default_rng(policy.settings.seed), 0.0
     bonuses = deque[float](maxlen=_BONUS_STEPS_SHOWN)
     while True:
@@ -46,7 +40,7 @@ def render(
         if bonus_of:
             bonuses.append(bonus_of(outcome.frames))
             _draw_bonuses(draw, left, bonuses)
-        yield Shot(picture, bool(outcome.truncated[0]))
+        yield picture, bool(outcome.truncated[0])
         if outcome.terminated[0] or outcome.truncated[0] or 0 in outcome.lost:
             return
 

@@ -89,8 +89,5 @@ class _PlainInputs(nn.Module):
         self._states = spaces.size if spaces.kind == "discrete" else 0
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return (
-            (functional.one_hot(inputs, self._states) if self._states else inputs)
-            .float()
-            .contiguous()
-        )
+        values = functional.one_hot(inputs, self._states) if self._states else inputs
+        return values.float().contiguous()

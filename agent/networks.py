@@ -80,10 +80,8 @@ class QNetwork(nn.Module):
 
     def predict(self, inputs: Inputs) -> Tensor:
         """As (batch, head, action, atom): an output in one atom, or log-probabilities over many."""
-        outputs: Tensor = self.output(self.features(inputs))
-        outputs = torch.unflatten(
-            outputs, 1, (self.heads, -1, atoms := self.settings.network.atoms)
-        )
+        atoms = self.settings.network.atoms
+        outputs = torch.unflatten(self.output(self.features(inputs)), 1, (self.heads, -1, atoms))
         if self.settings.network.dueling:
             value, advantages = outputs[:, :, :1], outputs[:, :, 1:]
             outputs = value + advantages - advantages.mean(dim=2, keepdim=True)

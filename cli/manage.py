@@ -75,6 +75,5 @@ def _find_live(path: Path | None) -> LiveRun:
 
 def join(options: argparse.Namespace) -> int:
     room = max(1, min(machine.cores(), machine.available_bytes() // machine.ACTOR_BYTES - 1))
-    return lend_this_machine(
-        parse_endpoint(options.address), cluster_secret(), options.actors or room
-    )
+    endpoint = parse_endpoint(options.address)
+    return lend_this_machine(endpoint, cluster_secret(), options.actors or room)

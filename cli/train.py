@@ -24,7 +24,6 @@ _QUICK_START_SECONDS = 2
 
 def train(options: argparse.Namespace) -> int:
     started_at = time.monotonic()
-
     places = {name: getattr(options, name) for name in ("listen", "redis", "ray")}
     launch = plan_launch(given_settings(options), options.run, plan_connections(**places))
     settings, run = launch.settings, shlex.quote(str(launch.folder.path))

@@ -28,7 +28,6 @@ def values(options: argparse.Namespace) -> int:
 
 
 def solve(options: argparse.Namespace) -> int:
-
     folder = RunFolder(options.run) if options.run else None
     given = {key: getattr(options, key) for key in ("env", "gamma") if getattr(options, key)}
     settings = settle(given, folder.read_settings() if folder else None)
@@ -42,7 +41,6 @@ def solve(options: argparse.Namespace) -> int:
 
 def show_learned(run: Path, as_json: bool = False, only_if_brief: bool = False) -> bool:
     """False if the run has learned nothing that can be shown."""
-
     settings = RunFolder(run).read_settings()
     if is_atari(settings.env):
         return False
@@ -77,7 +75,6 @@ def _show_weights(weights: dict[str, Array], as_json: bool) -> None:
 
 def _show_states(q: Array, layout: Layout | None, as_json: bool) -> None:
     """`q` has a row for each state, and -inf where nothing is known."""
-
     is_known = np.isfinite(q).any(axis=1) & (layout is None or np.ravel(layout.labels) == "")
     states = np.flatnonzero(is_known)
     columns = {

@@ -71,11 +71,8 @@ class Export:
     def read(self) -> tuple[Description, dict[str, Array]]:
         text = self.description.read_text("utf-8-sig", errors="replace")
         try:
-            check_format(
-                _Versioned.model_validate_json(text).format_version,
-                self.description,
-                FORMAT_VERSION,
-            )
+            version = _Versioned.model_validate_json(text).format_version
+            check_format(version, self.description, FORMAT_VERSION)
             return Description.model_validate_json(text), safetensors.numpy.load_file(self.weights)
         except ValidationError as error:
             first = error.errors()[0]

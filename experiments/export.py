@@ -16,6 +16,7 @@ from qfleet.envs.screens import show_env
 
 def write_export(export: Export, policy: Policy, evaluation: Evaluation) -> None:
     settings, spaces, scores = policy.settings, policy.spaces, evaluation.scores
+    epsilon, truncated = settings.eval.epsilon, evaluation.truncated
     with show_env(settings, seed=0) as game:
         action_names = game.action_names
     description = Description(
@@ -31,12 +32,7 @@ def write_export(export: Export, policy: Policy, evaluation: Evaluation) -> None
         ),
         preprocessing=_preprocessing(settings, spaces.kind),
         actions=action_names,
-        scores=Scores(
-            mean=fmean(scores),
-            scores=scores,
-            epsilon=settings.eval.epsilon,
-            truncated=evaluation.truncated,
-        ),
+        scores=Scores(mean=fmean(scores), scores=scores, epsilon=epsilon, truncated=truncated),
         settings=to_values(settings),
     )
     export.write(description, policy.network.get_state())

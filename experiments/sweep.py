@@ -123,8 +123,7 @@ def _look_after(job: Job, must_stop: bool) -> None:
 
 
 def _room(cells: list[Cell]) -> dict[str, int]:
-    room = {"cores": machine.cores(), "bytes": machine.available_bytes()}
-    room["exclusive"] = 1
+    room = {"cores": machine.cores(), "bytes": machine.available_bytes(), "exclusive": 1}
     if any(cell.launch.device != "cpu" for cell in cells):
         # A learner takes all of its GPU's free memory, so cells that name one share it by turns.
         room["gpus"] = 1 if any(":" in cell.launch.device for cell in cells) else count_gpus()

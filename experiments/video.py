@@ -38,9 +38,11 @@ def record_video(
 
     def pictures() -> Iterable[Image.Image]:
         nonlocal recording
-        for shot in islice(render(policy, game, _bonus_function(policy, source)), most_steps):
-            recording = recording[0] + 1, shot.is_truncated
-            yield shot.picture
+        for picture, is_cut in islice(
+            render(policy, game, _bonus_function(policy, source)), most_steps
+        ):
+            recording = recording[0] + 1, is_cut
+            yield picture
 
     with show_env(policy.settings, seed) as game, blaming(f"drawing {policy.settings.env}"):
         write(pictures(), game.steps_per_second, file := io.BytesIO())

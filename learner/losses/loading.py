@@ -38,7 +38,5 @@ def _checked(name: str, loss: LossFunction, batch: Batch, *networks: QNetwork) -
     if not result.losses.requires_grad:
         raise QfleetError(f"{name}: losses should have a gradient, and these are detached")
     for taken in result.scalars.keys() & {*READINGS, "targets"}:
-        raise QfleetError(
-            f"{name}: the scalar {taken!r} is the learner's own; give it another name"
-        )
+        raise QfleetError(f"{name}: the learner has a scalar {taken!r}; choose another name")
     return result
