@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from pathlib import Path
@@ -14,7 +15,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from qfleet.cli.main import main
+from qfleet.cli import manage
+from qfleet.cli.parser import build_parser
 
 QFLEET = shutil.which(
     "qfleet", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
@@ -23,18 +25,20 @@ LIGHT = (
     "--device cpu --replay.min-steps 300 --replay.ratio 1 --learner.batch-size 32 "
     "--learner.optimizer adam --replay.segment-steps 16"
 )
-# Slow, so that these tests mostly wait and can share the cores with others.
-SLOW_CATCH = """
+# A run that is left going plays slowly, so that it mostly waits and can share the cores.
+SLOW_PLAY = """
 import time
-from qfleet.envs.toy.catch import Catch
-step = Catch.step
-Catch.step = lambda *arguments: time.sleep(0.005) or step(*arguments)
+from qfleet.replay.builder import SegmentBuilder
+add = SegmentBuilder.add
+SegmentBuilder.add = lambda *arguments: time.sleep(0.005) or add(*arguments)
 """
 TRAIN_CATCH = (
     "train catch --run run --device cpu --no-tensorboard --eval.every-steps 0 --games 8 "
     "--replay.min-steps 200 --replay.ratio 0.25 --learner.batch-size 16 --learner.optimizer adam "
     "--replay.segment-steps 16"
 )
+# Built once, since that takes far longer than the status which tests keep asking for.
+_PARSER = build_parser()
 
 
 def wait_for(condition, seconds=120):
@@ -57,20 +61,20 @@ class Commands:
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
-    def spawn(self, line, prefix=(), **environment):
+    def spawn(self, line, prefix=(), patch="", **environment):
         process = subprocess.Popen(
             [*self._prefix, *prefix, QFLEET, *shlex.split(line)],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            env=os.environ | environment,
+            env=os.environ | patched(SLOW_PLAY + patch) | environment,
             start_new_session=True,
         )
         self._started.append(process)
         return process
 
-    def start(self, line, prefix=(), **environment):
-        process = self.spawn(line, prefix, **environment)
+    def start(self, line, prefix=(), **options):
+        process = self.spawn(line, prefix, **options)
         first_line = process.stdout.readline()
         if not first_line.startswith(("Training", "Resuming")):
             process.terminate()
@@ -79,7 +83,7 @@ class Commands:
 
     def status(self, run):
         with contextlib.redirect_stdout(io.StringIO()) as output:
-            assert main(["status", "--run", run, "--json"]) == 0
+            assert manage.status(_PARSER.parse_args(["status", "--run", run, "--json"])) == 0
         return json.loads(output.getvalue())
 
     def trains_on(self, run, seconds=60):
@@ -113,12 +117,11 @@ def fetch(url):
         return json.load(response)
 
 
-def patched(folder, code):
+def patched(code):
     """An environment in which every Python process runs `code` first."""
-    Path(folder, "patch").mkdir()
-    Path(folder, "patch", "sitecustomize.py").write_text(code)
-    paths = [str(Path(folder, "patch")), os.environ.get("PYTHONPATH")]
-    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    folder = tempfile.mkdtemp(prefix="patch", dir=Path.cwd())
+    Path(folder, "sitecustomize.py").write_text(code)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))}
 
 
 def require(is_met, what):

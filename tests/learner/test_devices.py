@@ -1,7 +1,6 @@
 """The GPU's way of learning. All that a CPU can check of it is checked there too."""
 
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +18,7 @@ from qfleet.learner.device.frame_cache import FrameCache
 from qfleet.learner.device.steps import CompiledStep, EagerStep, make_step
 from qfleet.learner.dqn import DQN
 from qfleet.replay.channels import SegmentStore
-from tests.commands import TRAIN_CATCH, patched
+from tests.commands import TRAIN_CATCH
 from tests.helpers import (
     CATCH,
     CPU,
@@ -182,7 +181,7 @@ CompiledStep.run = lambda step, batch: batch.discounts.sum().item() is None or r
 @NEEDS_CUDA
 def test_after_a_failed_capture_a_new_process_trains_without_a_graph(qfleet):
     line = TRAIN_CATCH.replace("--device cpu", "--device cuda")
-    train = qfleet.start(f"{line} --steps 3k", **patched(Path.cwd(), READS_BACK))
+    train = qfleet.start(f"{line} --steps 3k", patch=READS_BACK)
     output = train.stdout.read()
     assert train.wait() == 0 and output.count("was not captured") == 1, output
     assert qfleet.status("run")["updates"] == pytest.approx(2800 * 0.25 / 16, abs=2)

@@ -18,15 +18,14 @@ from qfleet.deploy.live_runs import live_runs
 from qfleet.deploy.ray.handshake import Invitation, own_versions, serve_handshakes
 from qfleet.deploy.ray.node import prepare_node
 from qfleet.deploy.supervise.servers import own_redis_address
-from tests.commands import SLOW_CATCH, TRAIN_CATCH, descendants, patched, still_running, wait_for
+from tests.commands import TRAIN_CATCH, descendants, still_running, wait_for
 from tests.helpers import assert_log_counts_each_segment_once, running_redis
 from tests.machines import Machine, make_switch
 
 OWN_CODE = """
-import time, gymnasium, torch
+import gymnasium, torch
 def world():
-    slowly = lambda reward: time.sleep(0.01) or reward
-    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), slowly)
+    return gymnasium.make("CartPole-v1")
 def loss(*arguments):
     from qfleet.learner.losses import td_loss
     return td_loss(*arguments)
@@ -58,11 +57,10 @@ def assert_nowhere(secret_words, processes, outputs):
 
 def test_a_machine_joins_is_capped_and_follows_a_restarted_head_to_the_end(machines):
     head, other = machines
-    slow = patched(Path.cwd(), SLOW_CATCH)
     line = f"{TRAIN_CATCH} --listen {head.ip} --actors 0"
-    train = head.start(line, **slow)
+    train = head.start(line)
     join_line = next(line for line in train.stdout if " join " in line).partition("qfleet join")[2]
-    join = other.spawn(f"join {join_line} --actors 2", **slow)
+    join = other.spawn(f"join {join_line} --actors 2")
     first = runs_actors(head, 2, 120)
     assert set(first["actor_pids"]) <= {process.pid for process in descendants(join)}
     learner_pid = head.trains_on("run")["learner_pid"]
@@ -75,7 +73,7 @@ def test_a_machine_joins_is_capped_and_follows_a_restarted_head_to_the_end(machi
     processes = [" ".join(it.cmdline()) for it in descendants(train) + descendants(join)]
     head("stop")
     steps = head.status("run")["steps"]
-    resumed = head.start(f"{line} --steps {steps + 500}", **slow)
+    resumed = head.start(f"{line} --steps {steps + 500}")
     assert resumed.wait(120) == 0 and join.wait(30) == 0
     assert_log_counts_each_segment_once(RunFolder(Path("run")), head.status("run")["steps"])
     assert_nowhere(secret_words, processes, [it.stdout.read() for it in (train, resumed, join)])

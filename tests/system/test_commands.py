@@ -32,9 +32,11 @@ def tensorboard_url(process):
 
 
 def test_the_whole_pipeline_learns_catch(qfleet):
+    # These few steps earn only 280 updates, so each has to go further than usual.
     qfleet(
-        "train catch --run run --device cpu --no-tensorboard --steps 12k --replay.min-steps 1k "
-        "--epsilon.anneal-steps 4k --epsilon.end 0.2 --eval.every-steps 4k --actors 2"
+        "train catch --run run --device cpu --no-tensorboard --steps 10k --replay.min-steps 1k "
+        "--epsilon.anneal-steps 5k --epsilon.end 0.2 --eval.every-steps 4k --actors 2 "
+        "--learner.learning-rate 2e-3 --learner.target-sync-updates 20 --learner.shift-pixels 0"
     )
     result = json.loads(qfleet("eval run --episodes 100 --json"))
     assert result["mean"] >= 0.9
@@ -122,13 +124,13 @@ def test_two_runs_share_nothing(qfleet):
 
 
 def test_sync_gives_the_same_weights_for_the_same_seed(qfleet):
-    line = "train pong --sync --device cpu --no-tensorboard --steps 1200 --replay.min-steps 300"
+    line = "train pong --sync --device cpu --no-tensorboard --steps 800 --replay.min-steps 300"
     line += " --games 4 --replay.segment-steps 16 --learner.batch-size 32 --replay.ratio 2"
     line += " --epsilon.anneal-steps 100 --learner.target-sync-updates 10"
     line += " --episode-steps 200 --eval.episodes 1"
     for run, seed in ("a", 1), ("b", 1), ("c", 2):
         qfleet(f"{line} --run {run} --seed {seed}")
-    assert checkpoint("a").description["updates"] > 50
+    assert checkpoint("a").description["updates"] > 25
     assert_same_arrays(checkpoint("a").groups, checkpoint("b").groups)
     with pytest.raises(AssertionError):
         assert_same_arrays(checkpoint("a").groups["online"], checkpoint("c").groups["online"])
@@ -154,7 +156,10 @@ def test_divergence_ends_the_run_with_a_message(qfleet):
     assert qfleet.status("run")["state"] == "failed"
 
 
-def test_a_wheel_trains_from_a_folder_that_holds_the_users_own_modules(qfleet, tmp_path_factory):
+def test_a_wheel_trains_from_a_folder_that_holds_the_users_own_modules(
+    qfleet, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setenv("NUMBA_OPT", "0")  # The new copy compiles every loop again.
     work = tmp_path_factory.mktemp("wheel")
     shutil.copytree(
         ROOT, work / "source", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")

@@ -74,7 +74,8 @@ def test_a_finished_run_has_had_every_evaluation_and_one_of_its_last_policy(qfle
 
 
 def test_a_run_is_evaluated_when_its_minutes_are_up_and_a_resume_keeps_that(qfleet):
-    qfleet(f"{TRAIN} --sync --steps 1G --eval.every-steps 1G --minutes 0.4")
+    line = f"{TRAIN} --sync --steps 1G --eval.every-steps 1G --minutes 0.4"
+    assert qfleet.start(line).wait(120) == 0
     first = qfleet.status("run")
     assert first["state"] == "stopped" and first["eval_steps"] == first["steps"] > 0
     assert json.loads(qfleet("eval run --best --json"))["step"] == first["steps"]

@@ -10,15 +10,7 @@ import psutil
 from qfleet.core.checkpoints import load_checkpoint
 from qfleet.core.run_folder import RunFolder
 from qfleet.deploy.live_runs import live_runs
-from tests.commands import (
-    SLOW_CATCH,
-    TRAIN_CATCH,
-    descendants,
-    named,
-    patched,
-    still_running,
-    wait_for,
-)
+from tests.commands import TRAIN_CATCH, descendants, named, still_running, wait_for
 from tests.helpers import assert_log_counts_each_segment_once
 from tests.machines import isolate
 
@@ -34,7 +26,7 @@ def stop_and_read(qfleet, train):
 
 
 def test_killed_and_hung_actors_are_replaced_and_a_paused_learner_is_waited_for(qfleet):
-    train = qfleet.start(f"{TRAIN_CATCH} --actors 2", **patched(Path.cwd(), SLOW_CATCH))
+    train = qfleet.start(f"{TRAIN_CATCH} --actors 2")
     first = qfleet.status_when("run", lambda status: status["actors_running"] == 2)
     # One that is still starting its environments is given minutes.
     control = live_runs()[0].control
@@ -69,7 +61,7 @@ def test_killed_and_hung_actors_are_replaced_and_a_paused_learner_is_waited_for(
 
 
 def test_all_wait_for_a_redis_that_is_unreachable_for_a_minute_or_killed(qfleet):
-    train = qfleet.start(TRAIN_CATCH, **patched(Path.cwd(), SLOW_CATCH))
+    train = qfleet.start(TRAIN_CATCH)
     first = qfleet.trains_on("run", 120)
     named(train, "-server").suspend()
     time.sleep(60)
@@ -98,8 +90,7 @@ def replace_or_die(path, target):
     return replace(path, target)
 pathlib.Path.replace = replace_or_die
 """
-    patch = patched(Path.cwd(), SLOW_CATCH + die_in_a_save)
-    train = qfleet.start(f"{TRAIN_CATCH} --checkpoint-minutes 0.03", **patch)
+    train = qfleet.start(f"{TRAIN_CATCH} --checkpoint-minutes 0.03", patch=die_in_a_save)
     first = qfleet.trains_on("run", 120)
     wait_for(lambda: load_checkpoint(RUN).description["updates"] >= first["updates"])
     Path("die").touch()
@@ -119,12 +110,7 @@ def test_when_everything_is_killed_at_once_the_same_command_resumes(qfleet):
     # Segments of Pong this long would take 40 s to fill.
     line = TRAIN_CATCH.replace("catch", "pong")
     line += " --replay.segment-steps 1000 --checkpoint-minutes 0.05"
-    slow_pong = (
-        SLOW_CATCH.replace("toy.catch", "atari")
-        .replace("Catch", "AtariEnvs")
-        .replace("0.005", "0.04")
-    )
-    train = qfleet.start(line, **patched(Path.cwd(), slow_pong))
+    train = qfleet.start(line)
     first = qfleet.trains_on("run", 120)
     played_steps = live_runs()[0].control.actors()[0].steps_played
     time.sleep(10)

@@ -48,7 +48,8 @@ def beyond_loopback(addresses):
 
 
 def test_no_process_listens_or_reaches_beyond_loopback(traced_addresses):
-    line = f"train pong --run run {LIGHT} --games 4 --steps 6000 --eval.every-steps 1000"
+    line = f"train pong --run run {LIGHT} --games 4 --steps 3000 --episode-steps 200"
+    line += " --eval.every-steps 1000 --eval.episodes 1"
     addresses = traced_addresses([QFLEET, *line.split()])
     assert "127.0.0.1" in addresses
     assert beyond_loopback(addresses) == set()

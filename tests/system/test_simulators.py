@@ -15,7 +15,7 @@ from qfleet.deploy.launch import Connections
 from qfleet.deploy.plan.planner import plan_launch
 from qfleet.envs import guard
 from qfleet.envs.registry import find_spaces, make_envs
-from tests.commands import LIGHT, patched, wait_for
+from tests.commands import LIGHT, wait_for
 from tests.helpers import Pipeline, logged_segments, preset_settings
 
 pytestmark = pytest.mark.usefixtures("tasks")
@@ -94,7 +94,7 @@ def test_every_command_closes_what_it_made(qfleet, flag):
 def test_slow_is_not_hung_but_a_hang_is_replaced_and_a_stop_is_quick(qfleet):
     less_patience = "from qfleet.deploy import launch\nlaunch.SECONDS_OF_SILENCE = 5"
     Path("step-seconds").write_text("1")
-    train = qfleet.start(f"train tasks:Moody {FLAGS}", **patched(Path.cwd(), less_patience))
+    train = qfleet.start(f"train tasks:Moody {FLAGS}", patch=less_patience)
     first = qfleet.status_when("run", lambda status: status["steps"])
     later = qfleet.status_when("run", lambda status: status["steps"] > first["steps"])
     assert later["actor_pids"] == first["actor_pids"]
