@@ -1,7 +1,5 @@
 """The values that actors choose by."""
 
-from typing import TypeAlias
-
 import numpy as np
 import torch
 
@@ -35,4 +33,4 @@ class ExploringPolicy(Policy):
         return network.optimistic(network(inputs), inputs).numpy()
 
 
-ActingPolicy: TypeAlias = ExploringPolicy | LeanPolicy
+type ActingPolicy = ExploringPolicy | LeanPolicy

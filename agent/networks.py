@@ -1,7 +1,7 @@
 """The Q-network, from a table to Rainbow's, with a value head each for score and novelty."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from .noisy import NoisyLinear
 if TYPE_CHECKING:
     from .cpu.windows import Windows
 
-Inputs: TypeAlias = "Tensor | Windows"
+type Inputs = Tensor | Windows
 
 
 class QNetwork(nn.Module):
@@ -56,7 +56,7 @@ class QNetwork(nn.Module):
         # A user's torso may take a view that only the usual memory order allows.
         self._is_channels_last = is_convolutional and bool(convolutions or not network.is_users)
         if self._is_channels_last:
-            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.to(memory_format=torch.channels_last)
 
     @property
     def support(self) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias, get_args
+from typing import Annotated, Any, get_args
 
 import tomli_w
 from pydantic import Field, TypeAdapter, ValidationError
@@ -15,7 +15,7 @@ from .errors import QfleetError, did_you_mean
 from .settings import EXPLORATION_RULES, Settings, all_fields, changed
 from .user_code import CODE_SETTINGS
 
-Values: TypeAlias = dict[str, Any]
+type Values = dict[str, Any]
 
 FIXED_FOR_A_RUN = [key for key, field in all_fields() if field.metadata.get("is_fixed")]
 _LARGEST_FILE_BYTES = 100_000

@@ -3,9 +3,7 @@
 `docs/presets.md` says where those named for a paper depart from it.
 """
 
-from typing import TypeAlias
-
-Preset: TypeAlias = dict[str, object]
+type Preset = dict[str, object]
 
 # Q-learning with a replay, and none of what came later.
 _PLAIN: Preset = {

@@ -5,12 +5,12 @@ Plain dataclasses, so that the update needs nothing but PyTorch. `config.py` che
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from .parts import LOSSES, REWARDS, TORSOS
 from .presets import PRESETS
 
-AtariProtocol: TypeAlias = Literal["sticky", "classic"]
+AtariProtocol = Literal["sticky", "classic"]
 
 MAX_ACTORS = 4096
 # The value heads. The second exists only where the bonus has one of its own.

@@ -2,16 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # So that `--help` does not wait for NumPy.
     from numpy.typing import NDArray
 
-    Array: TypeAlias = NDArray[Any]
-else:
-    Array = Any  # So that `--help` does not wait for NumPy.
-
-Kind: TypeAlias = Literal["image", "vector", "features", "discrete"]
+type Array = NDArray[Any]
+type Kind = Literal["image", "vector", "features", "discrete"]
 
 FRAME_SHAPE = (84, 84)
 FRAME_BYTES = FRAME_SHAPE[0] * FRAME_SHAPE[1]

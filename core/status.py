@@ -1,6 +1,6 @@
 """How a run is doing: what `qfleet status` shows."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -10,7 +10,7 @@ from .run_folder import FORMAT_VERSION, RunFolder, check_format, write_atomicall
 # While more than these wait for the evaluator, so do the actors, which keeps a run's end near.
 MOST_DUE_EVALUATIONS = 4
 
-State: TypeAlias = Literal[
+type State = Literal[
     "starting",
     "warming up",
     "training",

@@ -1,9 +1,9 @@
-FROM debian:bookworm-slim
+FROM python:3.14-slim-bookworm
 
-# The image with CUDA names a C compiler and Python's headers here, which Triton needs at run time.
+# The image with CUDA names a C compiler here, which Triton needs at run time.
 ARG EXTRA_PACKAGES=""
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates python3-venv redis-server $EXTRA_PACKAGES \
+ && apt-get install -y --no-install-recommends redis-server $EXTRA_PACKAGES \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --create-home --uid 1000 qfleet \
  && install -d -o qfleet -g qfleet /work /work/runs \
@@ -15,7 +15,9 @@ WORKDIR /opt/source
 # PyPI's torch brings several GB of CUDA libraries; the one in this index has none.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 COPY constraints.txt .
-RUN pip install --no-deps -c constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
+# The index for older cards ends at an earlier torch.
+RUN sed -i 's/^torch==/torch<=/' constraints.txt \
+ && pip install --no-deps -c constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
 
 COPY pyproject.toml .
 RUN python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \

@@ -7,7 +7,7 @@ services:
       context: .
       dockerfile: deploy/Dockerfile
       args:
-        EXTRA_PACKAGES: gcc libc6-dev python3-dev
+        EXTRA_PACKAGES: gcc libc6-dev
         TORCH_INDEX: ${QFLEET_TORCH_INDEX:-}
     deploy:
       resources:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from pydantic import TypeAdapter
 
@@ -17,7 +17,7 @@ from .launch import Launch
 from .locks import is_locked, private_root
 
 _LAUNCH = "live.json"
-Note: TypeAlias = Literal["actor-cap", "stop", "no-capture", "ray-address", "link", "evaluation"]
+type Note = Literal["actor-cap", "stop", "no-capture", "ray-address", "link", "evaluation"]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -15,7 +15,7 @@ from .encodings import action_list, encoding_of, feature_encoding
 from .models import known_model, value_iteration
 from .vector import stacked
 
-Env: TypeAlias = gymnasium.Env[Any, Any]
+type Env = gymnasium.Env[Any, Any]
 
 # Rewards are stored in single precision, and many of them add up to a value.
 LARGEST_REWARD = 1e30

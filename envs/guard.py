@@ -5,12 +5,10 @@ import time
 import traceback
 from bdb import BdbQuit
 from collections.abc import Callable
-from typing import Literal, TypeVar
+from typing import Literal
 
 from qfleet.core import QfleetError
 from qfleet.core.user_code import describe_error
-
-Result = TypeVar("Result")
 
 MOST_FRUITLESS_ERRORS = 20
 # The pause before another try, which gives a simulator's server time to come back.
@@ -39,7 +37,7 @@ class Guard:
         self._longest_seconds = 0.0
         self._fruitless_errors = 0
 
-    def call(
+    def call[Result](
         self,
         kind: Literal["make", "reset", "step"],
         function: Callable[..., Result],

@@ -1,7 +1,7 @@
 """A grid world's values and policy as a picture."""
 
 import io
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv
@@ -31,7 +31,7 @@ class Cell(NamedTuple):
     colour: tuple[int, ...]
 
 
-Picture: TypeAlias = list[list[Cell]]
+type Picture = list[list[Cell]]
 
 
 def layout_of(env: Env) -> Layout | None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
-from typing import TypeVar
 
 import gymnasium
 import numpy as np
@@ -24,8 +23,6 @@ from .toy.grid import grid4x3
 from .toy.maze import MOST_STEPS, Maze
 from .toy.pacman import LARGE_MAZE, SMALL_MAZE, pacman
 from .vector import Envs
-
-Result = TypeVar("Result")
 
 _MOST_EPISODE_STEPS = MAX_FRAMES_PER_GAME // FRAMES_PER_STEP
 _OUR_ENVS: dict[str, Callable[[], Env]] = {
@@ -94,7 +91,7 @@ def find_spaces(settings: Settings) -> Spaces:
     return twice_if_needed(partial(play_a_step, settings))
 
 
-def twice_if_needed(attempt: Callable[[], Result]) -> Result:
+def twice_if_needed[Result](attempt: Callable[[], Result]) -> Result:
     """A simulator that fails now and then is not broken."""
     with suppress(QfleetError):
         return attempt()

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from .published import Curve, human_normalised
 from .runs import Run
 from .variants import variant_names
 
-Axis: TypeAlias = Literal["step", "seconds"]
+type Axis = Literal["step", "seconds"]
 
 NO_PROTOCOL = "other"
 FINAL_SHARE = 0.1

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 from itertools import combinations
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .comparison import Comparison, score_table
 from .published import human_normalised
 from .statistics import Estimate, estimate, interquartile_mean, mean, probability_of_improvement
 
-Row: TypeAlias = dict[str, Any]
+type Row = dict[str, Any]
 
 # A spreadsheet runs a cell that starts with one of these, unless a quote comes first.
 _FORMULA_STARTS = "=", "+", "-", "@"

@@ -38,7 +38,7 @@ class Novelty(NamedTuple):
 
 def novelty_of(segment: Segment, raw_bonuses: Array, reward: IntrinsicReward) -> Novelty:
     """`reward` has just learned the segment."""
-    scalars = {"bonus/mean": [raw_bonuses.mean()]}
+    scalars: dict[str, list[float]] = {"bonus/mean": [raw_bonuses.mean()]}
     if not isinstance(reward, PseudoCounts):
         return Novelty(scalars)
     counts, model = reward.last_counts, reward.model

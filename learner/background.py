@@ -3,9 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
 class Background:
@@ -15,7 +13,7 @@ class Background:
         self._thread = ThreadPoolExecutor(1, name)
         self._jobs: deque[Future[Any]] = deque()
 
-    def start(self, job: Callable[..., Result], *arguments: object) -> Future[Result]:
+    def start[Result](self, job: Callable[..., Result], *arguments: object) -> Future[Result]:
         self._jobs.append(future := self._thread.submit(job, *arguments))
         return future
 

@@ -7,7 +7,6 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -26,7 +25,7 @@ from .losses.td import td_targets
 from .optimizers import flushing_subnormals, make_optimizer, table_step_shares
 from .scaling import ValueScaling
 
-Readings: TypeAlias = dict[str, Tensor]
+type Readings = dict[str, Tensor]
 
 
 class Diverged(QfleetError):  # noqa: N818

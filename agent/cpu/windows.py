@@ -6,7 +6,7 @@ gradients are those of a whole pass, but for the order of the sums.
 """
 
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -22,7 +22,7 @@ _FRAME_WORDS = FRAME_BYTES // WORD_PIXELS
 _HASH_FACTORS = np.random.default_rng(0).integers(2**32, size=LARGEST_KERNEL**2 + 1, dtype="u4") | 1
 
 # The kernel and the stride of each convolution.
-WindowShapes: TypeAlias = tuple[tuple[int, int], ...]
+type WindowShapes = tuple[tuple[int, int], ...]
 
 
 class Windows(NamedTuple):

@@ -20,14 +20,14 @@ class Card(NamedTuple):
 
 
 class Build(NamedTuple):
-    tag: str
+    version: str
     least_driver: int
     least_capability: float
     beyond_capability: float
 
 
-# By CUDA's major version, the newer first.
-_BUILDS = {13: Build("cu130", 580, 7.5, 100), 12: Build("cu126", 525, 5.0, 10.0)}
+# By CUDA's major version, the newer first. PyTorch 2.14 is the last with a build for CUDA 12.
+_BUILDS = {13: Build("2.16.0+cu132", 580, 7.5, 100), 12: Build("2.14.0+cu126", 525, 5.0, 10.0)}
 
 
 def choose_device(wanted: str) -> str:
@@ -94,10 +94,9 @@ def _refusal(card: Card) -> QfleetError:
         cause = "it is built without CUDA"
     fitting = next((build for build in _BUILDS.values() if not _mismatch(card, build)), None)
     if cause and fitting:
-        version = torch.__version__.partition("+")[0]
         mend = (
             f"Install a build that can: {shlex.quote(sys.executable)} -m pip install "
-            f"torch=={version}+{fitting.tag} --index-url {_INDEX}/{fitting.tag}"
+            f"torch=={fitting.version} --index-url {_INDEX}/{fitting.version.partition('+')[2]}"
         )
     elif cause:
         mend = "No build fits this card with this driver; a newer driver may help"

@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
 from pydantic import TypeAdapter
 
@@ -35,7 +34,7 @@ from qfleet.replay.log import SegmentLog
 from .process_fleet import ProcessFleet
 from .servers import TensorBoard, own_redis_address, start_redis, wait_for_redis
 
-OnStatus: TypeAlias = Callable[[Status], None]
+type OnStatus = Callable[[Status], None]
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 from functools import cache
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -12,7 +12,7 @@ from qfleet.core import Array
 
 from .grid import MOVES, SHOWN
 
-Cell: TypeAlias = tuple[int, int]
+type Cell = tuple[int, int]
 
 WALLS, DOTS, PACMAN, GHOSTS = range(4)
 CAUGHT_REWARD = -10.0

@@ -1,7 +1,7 @@
 """What a loss is given, and what it gives. Q-values are (batch, head, action)."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -67,7 +67,7 @@ class Loss(NamedTuple):
         return self._replace(losses=sum(terms.values(), self.losses)).logging(**terms)
 
 
-LossFunction: TypeAlias = Callable[[Batch, QNetwork, QNetwork], Loss]
+type LossFunction = Callable[[Batch, QNetwork, QNetwork], Loss]
 
 
 def taken(predictions: Tensor, actions: Tensor) -> Tensor:

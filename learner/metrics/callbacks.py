@@ -1,13 +1,13 @@
 """The callback seam."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from qfleet.core import Settings
 from qfleet.core.run_folder import RunFolder
 from qfleet.core.user_code import blaming, load_function
 
-Callback: TypeAlias = Callable[[int, Mapping[str, float]], None]
+type Callback = Callable[[int, Mapping[str, float]], None]
 
 
 def users_callbacks(settings: Settings, folder: RunFolder) -> list[Callback]:

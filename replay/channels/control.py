@@ -1,7 +1,7 @@
 """The Redis channel for small messages between the actors, their pool and the learner."""
 
 from statistics import fmean
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import safetensors.numpy
 from pydantic import BaseModel, TypeAdapter
@@ -53,7 +53,7 @@ class Clip(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
 
 
 # What actors and the evaluator send the learner. A text is the cause of an environment's error.
-Message: TypeAlias = EvaluationResult | Clip | str
+type Message = EvaluationResult | Clip | str
 _MESSAGE = TypeAdapter[Message](Message)
 
 

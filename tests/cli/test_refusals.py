@@ -210,7 +210,7 @@ def test_a_table_of_episodes_with_semicolons_is_left_as_it_is(refusal, address):
     [
         ("NVIDIA A100, 550.54.15, 8.0", "13.0", False, "driver 580 .* is 550.* torch==.*cu126"),
         ("Tesla V100, 580.65.06, 7.0", "13.0", True, "capability 7.5.* has 7.0.* torch==.*cu126"),
-        ("NVIDIA H100, 580.65.06, 9.0", None, False, "without CUDA.* torch==.*cu130"),
+        ("NVIDIA H100, 580.65.06, 9.0", None, False, "without CUDA.* torch==.*cu132"),
         ("Tesla K80, 470.57.02", "13.0", False, "No build fits"),
     ],
 )

@@ -2,12 +2,11 @@
 
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 PYTHON = """#!/bin/sh
 case "$1 $2" in
-  "-c "*) exec {real} -c "import sys; sys.version_info = {version}; $2" ;;
+  "-V ") echo "Python {version}" ;;
   "-m venv") echo "venv {version} $3" >>log
     mkdir -p .venv/bin; cp "$0" .venv/bin/python; cp /bin/true .venv/bin/qfleet ;;
   "-m pip") [ "$3" != install ] || [ ! -e broken ] ;;
@@ -16,10 +15,10 @@ esac
 
 
 def test_it_picks_a_python_with_wheels_and_starts_again_after_a_failed_install(tmp_path):
-    for name in "run", "pyproject.toml", "constraints.txt":
+    for name in "run", "pyproject.toml", "constraints.txt", ".python-version":
         shutil.copy(Path(__file__).parents[2] / name, tmp_path)
-    for name, version in {"python3": (3, 15), "python3.14": (3, 14), "redis-server": ()}.items():
-        (tmp_path / name).write_text(PYTHON.format(real=sys.executable, version=version))
+    for name, version in {"python3": "3.15.1", "python3.14": "3.14.8", "redis-server": ""}.items():
+        (tmp_path / name).write_text(PYTHON.format(version=version))
         (tmp_path / name).chmod(0o755)
 
     def run():
@@ -31,4 +30,4 @@ def test_it_picks_a_python_with_wheels_and_starts_again_after_a_failed_install(t
     assert run() == run() == 0
     (tmp_path / ".venv" / "installed").unlink()  # As in one that the user made.
     assert run() == 0
-    assert (tmp_path / "log").read_text() == "venv (3, 14) --clear\n" * 2
+    assert (tmp_path / "log").read_text() == "venv 3.14.8 --clear\n" * 2
