@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 from pathlib import Path
 
 import psutil
@@ -24,7 +25,8 @@ def cores() -> int:
 def collect_garbage_less_often() -> None:
     """Python's collector would walk PyTorch's modules for seconds, at import and at exit."""
     gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
+    # Triton, which an optimiser imports, would report its frozen objects as pages of leaks.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
 
 
 def memory_bytes() -> int:

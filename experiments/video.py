@@ -64,7 +64,7 @@ def _write_mp4(pictures: Iterable[Image.Image], steps_per_second: float, file: B
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("h264", Fraction(steps_per_second).limit_denominator(100))
         for picture in pictures:
-            if not stream.codec_context.is_open:
-                stream.width, stream.height = picture.size
+            if not (codec := stream.codec_context).is_open:
+                codec.width, codec.height = picture.size
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture))))
         container.mux(stream.encode())

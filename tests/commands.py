@@ -59,6 +59,7 @@ class Commands:
         command = [*self._prefix, QFLEET, *shlex.split(line)]
         result = subprocess.run(command, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
+        assert "leaked" not in result.stderr
         return result.stdout
 
     def spawn(self, line, prefix=(), patch="", **environment):

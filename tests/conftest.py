@@ -9,9 +9,9 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from qfleet.deploy.supervise.servers import own_redis_address
+from qfleet.deploy.supervise.servers import own_redis_address, temporary_redis
 from tests.commands import Commands
-from tests.helpers import fresh, running_redis
+from tests.helpers import Pipeline, fresh, preset_settings, running_redis
 
 settings.register_profile("qfleet", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("qfleet")
@@ -19,6 +19,19 @@ torch.set_num_threads(1)
 # Each of the many processes that tests start would otherwise compile the source anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+
+def pytest_sessionstart(session):
+    """Fills Numba's cache once, before the workers would each compile the same loops."""
+    if not hasattr(session.config, "workerinput") and session.config.args == ["tests"]:
+        with tempfile.TemporaryDirectory() as folder, temporary_redis() as address:
+            settings = preset_settings("pong", {"replay.min-steps": 100, "games": 1})
+            Pipeline(settings, Path(folder), address).run_to(600).stop()
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests start first, so that no core is idle at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "system" and "solves" not in item.name)
 
 
 @pytest.fixture(scope="session")

@@ -156,10 +156,7 @@ def test_divergence_ends_the_run_with_a_message(qfleet):
     assert qfleet.status("run")["state"] == "failed"
 
 
-def test_a_wheel_trains_from_a_folder_that_holds_the_users_own_modules(
-    qfleet, tmp_path_factory, monkeypatch
-):
-    monkeypatch.setenv("NUMBA_OPT", "0")  # The new copy compiles every loop again.
+def test_a_wheel_trains_from_a_folder_that_holds_the_users_own_modules(qfleet, tmp_path_factory):
     work = tmp_path_factory.mktemp("wheel")
     shutil.copytree(
         ROOT, work / "source", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info")
@@ -177,8 +174,8 @@ def test_a_wheel_trains_from_a_folder_that_holds_the_users_own_modules(
     for name in "replay", "learner", "redis":
         Path(f"{name}.py").write_text("raise SystemExit('the wrong module was imported')")
 
-    line = f"train pong --run run --no-tensorboard {LIGHT} --games 4 --steps 600"
+    line = f"train CartPole-v1 --run run --no-tensorboard {LIGHT} --steps 600"
     subprocess.run([python.with_name("qfleet"), *line.split()], check=True, timeout=200)
     assert checkpoint("run").description["updates"] > 0
     assert (packages / "qfleet" / "experiments" / "assets" / "report.html").exists()
-    assert list((packages / "qfleet" / "exploration").rglob("context_trees*.nbi"))
+    assert list((packages / "qfleet" / "replay").rglob("sum_tree*.nbi"))
