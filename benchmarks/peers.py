@@ -73,7 +73,7 @@ def own_rates(flags: str, seconds: int) -> dict[str, float]:
                     time.sleep(1)
                 sys.exit("the run ended by itself")
 
-            first = status_after(updates=100, seconds=0)
+            first = status_after(updates=5 * seconds, seconds=0)
             last = status_after(updates=0, seconds=first.seconds + seconds)
             train.terminate()
     samples = (last.samples - first.samples) / (last.seconds - first.seconds)

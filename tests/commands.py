@@ -27,10 +27,11 @@ LIGHT = (
 )
 # A run that is left going plays slowly, so that it mostly waits and can share the cores.
 SLOW_PLAY = """
-import time
-from qfleet.replay.builder import SegmentBuilder
-add = SegmentBuilder.add
-SegmentBuilder.add = lambda *arguments: time.sleep(0.005) or add(*arguments)
+import sys, time
+if any(word in str(sys.orig_argv[:5]) for word in ("bin/qfleet", "default_worker", "processes")):
+    from qfleet.replay.builder import SegmentBuilder
+    add = SegmentBuilder.add
+    SegmentBuilder.add = lambda *arguments: time.sleep(0.01) or add(*arguments)
 """
 TRAIN_CATCH = (
     "train catch --run run --device cpu --no-tensorboard --eval.every-steps 0 --games 8 "
@@ -45,7 +46,7 @@ def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"not within {seconds} s"
-        time.sleep(0.2)
+        time.sleep(0.3)
     return result
 
 

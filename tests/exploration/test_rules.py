@@ -47,10 +47,15 @@ def test_leaving_none_out_changes_nothing(weights_without):
 
 
 def test_the_default_bonus_solves_the_maze(tmp_path, address):
-    pipeline = Pipeline(preset_settings("maze", {"eval.every-steps": 0}), tmp_path, address)
-    for steps in range(40_000, 140_001, 5000):
+    changes = {"eval.every-steps": 0, "replay.resident-bytes": "2G"}  # Both only save time.
+    pipeline = Pipeline(preset_settings("maze", changes), tmp_path, address)
+
+    def mean_score(episodes):
+        return np.mean(Evaluation(load_policy(tmp_path), episodes, seed=0).play().scores)
+
+    for steps in range(30_000, 140_001, 5000):
         pipeline.run_to(steps).learner.save()
-        if (score := np.mean(Evaluation(load_policy(tmp_path), 10, seed=0).play().scores)) >= 0.9:
+        if (score := mean_score(1) and mean_score(10)) >= 0.9:
             break
     pipeline.stop()
     assert score >= 0.9

@@ -93,7 +93,7 @@ def test_each_signal_leaves_no_process_and_the_same_command_carries_on(qfleet):
         (os.kill, signal.SIGKILL),
         (os.killpg, signal.SIGTERM),
     ]:
-        train = qfleet.start(f"train pong --run run {LIGHT} --games 4 --episode-steps 200")
+        train = qfleet.start(f"train pong --run run {LIGHT} --games 4 --episode-steps 50")
         first = qfleet.status_when("run", lambda status: status["learner_pid"])
         assert first["steps"] >= steps and first["replay_steps"] >= steps - 100
         assert first["updates"] >= updates
@@ -123,13 +123,14 @@ def test_two_runs_share_nothing(qfleet):
     qfleet("stop")
 
 
-def test_sync_gives_the_same_weights_for_the_same_seed(qfleet):
+def test_sync_gives_the_same_weights_for_the_same_seed(qfleet, monkeypatch):
     line = "train pong --sync --device cpu --no-tensorboard --steps 800 --replay.min-steps 300"
     line += " --games 4 --replay.segment-steps 16 --learner.batch-size 32 --replay.ratio 2"
     line += " --epsilon.anneal-steps 100 --learner.target-sync-updates 10"
-    line += " --episode-steps 200 --eval.episodes 1"
-    for run, seed in ("a", 1), ("b", 1), ("c", 2):
-        qfleet(f"{line} --run {run} --seed {seed}")
+    line += " --learner.threads 1 --episode-steps 100 --eval.episodes 1 --eval.every-steps 500"
+    qfleet(f"{line} --run a --seed 1")
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    assert main(f"{line} --run b --seed 1".split()) == main(f"{line} --run c --seed 2".split()) == 0
     assert checkpoint("a").description["updates"] > 25
     assert_same_arrays(checkpoint("a").groups, checkpoint("b").groups)
     with pytest.raises(AssertionError):
@@ -141,7 +142,7 @@ def test_more_actors_than_there_is_room_for(qfleet, monkeypatch, capsys):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     seen = []
     monkeypatch.setattr("qfleet.cli.display.Progress.show", lambda _, status: seen.append(status))
-    line = f"train catch --run run --sync --no-tensorboard {LIGHT} --actors 50 --steps 5000"
+    line = f"train catch --run run --sync --no-tensorboard {LIGHT} --actors 50 --steps 3000"
     assert main(line.split()) == 0
     last = [status for status in seen if status.state != "evaluating"][-1]
     assert (last.actors_wanted, last.actors_running) == (50, 2)

@@ -107,7 +107,7 @@ pathlib.Path.replace = replace_or_die
 
 
 def test_when_everything_is_killed_at_once_the_same_command_resumes(qfleet):
-    # Segments of Pong this long would take 40 s to fill.
+    # Segments of Pong this long would take over a minute to fill.
     line = TRAIN_CATCH.replace("catch", "pong")
     line += " --replay.segment-steps 1000 --checkpoint-minutes 0.05"
     train = qfleet.start(line)

@@ -73,7 +73,7 @@ def test_copies_that_are_slow_to_start_join_one_by_one():
 
 @pytest.mark.parametrize("flag", ["--sync", "--no-sync"])
 def test_every_command_closes_what_it_made(qfleet, flag):
-    train = qfleet.start(f"train tasks:Flaky {FLAGS} {flag} --steps 2500 --eval.every-steps 500")
+    train = qfleet.start(f"train tasks:Flaky {FLAGS} {flag} --steps 2500 --eval.every-steps 1000")
     output = train.stdout.read()
     status = qfleet.status("run")
     assert status["state"] == "finished" and status["env_errors"] > 30
