@@ -13,7 +13,7 @@ def make_acting_policy(
     settings: Settings, spaces: Spaces, rng: np.random.Generator
 ) -> "ActingPolicy":
     policy = ExploringPolicy(settings, spaces, rng)
-    is_plain = settings.network.atoms == 1 and not settings.network.noisy
+    is_plain = settings.network.quantiles == 1 and not settings.network.noisy
     return LeanPolicy(policy.network) if is_plain and can_compile(policy.network.torso) else policy
 
 

@@ -50,7 +50,7 @@ class Rollout:
         """How many of the environments made the last step."""
         self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])
         self._behaviour = make_behaviour(settings, self.numbers, self._fleet_envs, self._rng)
-        sizes = settings.replay.segment_steps, settings.n_steps
+        sizes = settings.replay.segment_steps, settings.longest_n_steps
         self._builders = [
             SegmentBuilder(self._envs.spaces, ids, slot, number, *sizes) for number in self.numbers
         ]
@@ -67,21 +67,22 @@ class Rollout:
             head_values = policy.head_values(envs.observations)
             actions = self._behaviour.actions(head_values, epsilon, self.signal)
 
-        frames, rewards, terminated, truncated, places, _ = outcome = envs.step(actions)
+        frames, rewards, terminated, truncated, places, lost, lost_lives = envs.step(actions)
         self._behaviour.note(rewards)
-        segments, self.last_steps = [], 0
-        endings = map(Ending.of, terminated.tolist(), truncated.tolist())
-        outcomes = zip(actions.tolist(), rewards.tolist(), frames, endings, strict=True)
-        for i, (action, reward, frame, ending) in enumerate(outcomes):
+        segments, self.last_steps, life_is_terminal = [], 0, self._settings.life_is_terminal
+        ends = terminated.tolist(), truncated.tolist()
+        outcomes = zip(actions.tolist(), rewards.tolist(), frames, *ends, strict=True)
+        for i, (action, reward, frame, is_terminal, is_truncated) in enumerate(outcomes):
             builder, place = self._builders[i], places.get(i, b"")
-            if i in outcome.lost:
+            ending = Ending.of(is_terminal, is_truncated, life_is_terminal and i in lost_lives)
+            if i in lost:
                 segment, ending = builder.abandon(), Ending.ABANDONED
             else:
                 segment = builder.add(action, reward, frame, ending, place)
                 self.last_steps += 1
             if segment:
                 segments.append(segment)
-            if ending != Ending.CONTINUES:
+            if ending not in (Ending.CONTINUES, Ending.LIFE_LOST):
                 self._begin_episode(i)
         return segments
 

@@ -10,13 +10,17 @@ from qfleet.core.settings import NetworkSettings
 from qfleet.core.user_code import blaming
 
 from .noisy import NoisyLinear
+from .quantiles import ImplicitQuantiles
+from .torsos import dense_layer
+
+_QUANTILE_UNITS = 512
 
 
 def make_layers(
     settings: NetworkSettings, spaces: Spaces, heads: int
 ) -> tuple[nn.Module, nn.Module]:
     """The output is flat: for each head, for each action, for each atom."""
-    outputs = heads * (spaces.num_actions + settings.dueling) * settings.atoms
+    outputs = (spaces.num_actions + settings.dueling) * sum(settings.atoms_by_head(heads))
     if settings.module:
         shape = spaces.observation_shape or (spaces.size,)
         network, width = _tried(settings.module, torch.zeros(2, *shape), shape, outputs)
@@ -33,13 +37,21 @@ def make_layers(
         return torso, _linear(spaces, heads, outputs)
     if len(width) != 1:
         raise QfleetError(f"{settings.torso} should give (batch, features), not {(2, *width)}")
+    if settings.quantiles == 1:
+        return torso, _output_layer(settings, width[0], outputs)
+    hidden = dense_layer(settings, width[0], _QUANTILE_UNITS)
+    layers = [*hidden, _output_layer(settings, _QUANTILE_UNITS, outputs)]
+    return torso, ImplicitQuantiles(width[0], settings.quantiles, layers)
+
+
+def _output_layer(settings: NetworkSettings, inputs: int, outputs: int) -> nn.Module:
     if settings.noisy:  # Smaller weights would be drowned by their noise.
-        return torso, NoisyLinear(width[0], outputs)
-    output = nn.Linear(width[0], outputs)
+        return NoisyLinear(inputs, outputs)
+    output = nn.Linear(inputs, outputs)
     with torch.no_grad():
         output.weight *= 0.1
         output.bias.zero_()
-    return torso, output
+    return output
 
 
 def _tried(name: str, inputs: Tensor, *arguments: object) -> tuple[nn.Module, tuple[int, ...]]:

@@ -1,7 +1,7 @@
 """The Q-network, from a table to Rainbow's, with a value head each for score and novelty."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -10,14 +10,26 @@ from torch import Tensor, nn
 from qfleet.core import NOVELTY, SCORE, QfleetError, Settings
 from qfleet.core.spaces import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array, Spaces
 
-from .cpu import plain_convolutions
+from .cpu import window_shapes
 from .layers import make_layers
 from .noisy import NoisyLinear
+from .quantiles import ImplicitQuantiles
 
 if TYPE_CHECKING:
     from .cpu.windows import Windows
 
 type Inputs = Tensor | Windows
+
+
+class Values(NamedTuple):
+    """Taken together, since a sync can change the network's scale before they are used."""
+
+    q: Tensor
+    """As (batch, head, action), in the units of the rewards."""
+    distributions: Tensor
+    """Log-probabilities or quantiles, as (batch, head, action, atom), of the heads with any."""
+    support: Tensor
+    """The value of each atom, as (head, atom), or else the fraction of each quantile."""
 
 
 class QNetwork(nn.Module):
@@ -37,35 +49,33 @@ class QNetwork(nn.Module):
         self._is_mixed = is_mixed and is_convolutional
         self.spaces, self.heads = spaces, settings.heads
         self.input_scale = 1 / 32 if network.normalize else 1 / 255
+        self.has_background = network.normalize and network.background
         self.torso, self.output = make_layers(network, spaces, self.heads)
-        convolutions = plain_convolutions(self.torso)
-        self.window_shapes = tuple((it.kernel_size[0], it.stride[0]) for it in convolutions)
+        self._distribution_heads = sum(atoms > 1 for atoms in network.atoms_by_head(self.heads))
+        self.window_shapes = window_shapes(self.torso)
         """With these, a CPU computes each distinct window once. Without, PyTorch does all."""
-        self._noisy_layers = [it for it in self.modules() if isinstance(it, NoisyLinear)]
+        kinds = NoisyLinear, ImplicitQuantiles
+        self._noisy_layers = [it for it in self.modules() if isinstance(it, kinds)]
         if spaces.kind == "image":
             self.register_buffer("mean_frame", torch.zeros(FRAME_BYTES))
         elif spaces.kind != "discrete":
             self.register_buffer("mean_frame", torch.zeros(spaces.frame_shape))
             self.register_buffer("frame_scale", torch.ones(spaces.frame_shape))
-        atoms = torch.linspace(network.min_value, network.max_value, network.atoms)
+        atoms = torch.linspace(network.min_value, network.max_value, network.support_size)
         self.register_buffer("atoms", atoms, persistent=False)
         self.register_buffer("value_shift", torch.zeros(self.heads, 1), network.scale_values)
         self.register_buffer("value_scale", torch.ones(self.heads, 1), network.scale_values)
         if network.is_table:
             self.register_buffer("visits", torch.zeros(spaces.size, spaces.num_actions).long())
         # A user's torso may take a view that only the usual memory order allows.
-        self._is_channels_last = is_convolutional and bool(convolutions or not network.is_users)
+        is_known = bool(self.window_shapes) or not network.is_users
+        self._is_channels_last = is_convolutional and is_known
         if self._is_channels_last:
             self.to(memory_format=torch.channels_last)
 
-    @property
-    def support(self) -> Tensor:
-        """The value of each atom, as (head, atom)."""
-        return self.value_shift + self.value_scale * self.atoms
-
     def forward(self, inputs: Inputs) -> Tensor:
         """Q-values, as (batch, head, action)."""
-        return self.q_values(self.predict(inputs))
+        return self.predict(inputs).q
 
     def features(self, inputs: Inputs) -> Tensor:
         """The torso's output, as (batch, feature)."""
@@ -78,22 +88,35 @@ class QNetwork(nn.Module):
         # In full precision, since actions' values can differ by less than bfloat16's rounding.
         return hidden.float() if self._is_mixed else hidden
 
-    def predict(self, inputs: Inputs) -> Tensor:
-        """As (batch, head, action, atom): an output in one atom, or log-probabilities over many."""
-        atoms = self.settings.network.atoms
-        outputs = torch.unflatten(self.output(self.features(inputs)), 1, (self.heads, -1, atoms))
-        if self.settings.network.dueling:
-            value, advantages = outputs[:, :, :1], outputs[:, :, 1:]
-            outputs = value + advantages - advantages.mean(dim=2, keepdim=True)
-        return outputs if atoms == 1 else outputs.log_softmax(dim=3)
-
-    def q_values(self, predictions: Tensor) -> Tensor:
-        """In the units of the rewards."""
-        if self.settings.network.atoms == 1:
-            q = predictions.squeeze(3)
+    def predict(self, inputs: Inputs) -> Values:
+        network, outputs = self.settings.network, self.output(self.features(inputs))
+        if isinstance(self.output, ImplicitQuantiles):
+            quantiles = self._by_action(outputs.flatten(1), network.quantiles)
+            quantiles = self.value_shift[..., None] + self.value_scale[..., None] * quantiles
+            return Values(quantiles.mean(dim=3), quantiles, self.output.fractions)
+        heads, atoms = self._distribution_heads, network.support_size
+        if heads:
+            size = heads * (self.spaces.num_actions + network.dueling) * atoms
+            distributions = self._by_action(outputs[:, :size], atoms).log_softmax(dim=3)
+            plain = self._by_action(outputs[:, size:], 1).squeeze(3)
+            q = torch.cat([distributions.exp() @ self.atoms, plain], dim=1)
         else:
-            q = (predictions.exp() * self.atoms).sum(dim=3)
-        return self.value_shift + self.value_scale * q if self.settings.network.scale_values else q
+            q = self._by_action(outputs, 1).squeeze(3)
+            distributions = q[:, :0, :, None]
+        if not network.scale_values:
+            return Values(q, distributions, self.atoms.expand(self.heads, -1))
+        shift, scale = self.value_shift, self.value_scale
+        return Values(shift + scale * q, distributions, shift + scale * self.atoms)
+
+    def _by_action(self, outputs: Tensor, atoms: int) -> Tensor:
+        """As (batch, head, action, atom)."""
+        is_dueling = self.settings.network.dueling
+        rows = self.spaces.num_actions + is_dueling
+        outputs = outputs.view(len(outputs), outputs.shape[1] // (rows * atoms), rows, atoms)
+        if not is_dueling:
+            return outputs
+        value, advantages = outputs[:, :, :1], outputs[:, :, 1:]
+        return value + advantages - advantages.mean(dim=2, keepdim=True)
 
     def optimistic(self, q: Tensor, inputs: Inputs) -> Tensor:
         """The exploration function of the score, f(u, n) = u + k / n, with n counted from 1."""
@@ -117,7 +140,7 @@ class QNetwork(nn.Module):
             return scaled.asinh() if self.settings.network.normalize else scaled
         pixels = observations.reshape(len(observations), STACK_FRAMES, FRAME_BYTES)
         offsets = None if shifts is None else shifts[:, 0] * FRAME_SHAPE[1] + shifts[:, 1]
-        arguments = pixels, self.mean_frame, self.input_scale, offsets
+        arguments = pixels, self.mean_frame, self.input_scale, offsets, self.has_background
         if self.window_shapes and pixels.is_cpu and not torch.compiler.is_compiling():
             from .cpu.windows import find_windows  # Here, so that a GPU's update needs no Numba.
 
@@ -128,7 +151,8 @@ class QNetwork(nn.Module):
         if not self.settings.network.normalize or self.spaces.kind == "discrete":
             return
         if self.spaces.kind == "image":
-            self.mean_frame[:] = observations[:, -1].float().mean(dim=0).flatten()
+            frames = observations[:, -1].flatten(1).float()
+            self.mean_frame[:] = frames.median(0).values if self.has_background else frames.mean(0)
         else:
             spread, self.mean_frame[:] = torch.std_mean(observations, dim=0)
             self.frame_scale[:] = torch.where(spread > 1e-6, 1 / spread, 1)
@@ -154,9 +178,11 @@ def uses_bfloat16(settings: Settings, device: torch.device) -> bool:
 
 
 def scaled_pixels(
-    pixels: Tensor, mean_frame: Tensor, scale: float, offsets: Tensor | None
+    pixels: Tensor, mean_frame: Tensor, scale: float, offsets: Tensor | None, is_background: bool
 ) -> Tensor:
-    inputs = (pixels.transpose(1, 2).float() - mean_frame[:, None]) * scale
+    inputs = pixels.transpose(1, 2).float() - mean_frame[:, None]
+    # Rounded to an even number, so that a CPU's kernels can hold half of it in a byte.
+    inputs = (2 * (inputs / 2).floor() if is_background else inputs) * scale
     if offsets is not None:
         places = torch.arange(FRAME_BYTES, device=pixels.device) - offsets[:, None]
         inputs = inputs.take_along_dim((places % FRAME_BYTES)[:, :, None], dim=1)

@@ -7,6 +7,7 @@ from dataclasses import Field
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from qfleet.core import QfleetError, user_code
+from qfleet.core.presets import PRESETS
 from qfleet.core.settings import all_fields
 
 _COMMON_SETTINGS = (
@@ -55,7 +56,8 @@ def add_setting_flags(parser: argparse.ArgumentParser, common_group: Any) -> Non
         kind: dict[str, Any] = {"metavar": _metavar(field)}
         if field.type is bool:
             kind = {"action": argparse.BooleanOptionalAction}
-        default = "" if field.default is None or key == "preset" else f" [quick: {field.default}]"
+        value = PRESETS["quick"].get(key, field.default)
+        default = "" if value is None or key == "preset" else f" [quick: {value}]"
         groups[section].add_argument(
             f"--{key}", dest=key, help=f"{field.metadata['description']}{default}", **kind
         )

@@ -12,6 +12,7 @@ from qfleet.core.meters import Timer
 from qfleet.deploy.plan.connections import plan_connections
 from qfleet.experiments import find_runs
 from qfleet.experiments.grid import plan_cells
+from qfleet.experiments.suite import standings
 from qfleet.experiments.sweep import Job, Sweep
 
 from .display import clock, console, optional_score_text, program_name
@@ -43,6 +44,8 @@ def sweep(options: argparse.Namespace) -> int:
     console.print(_summary(grid))
     if grid.in_state("waiting", "stopped", "failed"):
         console.print("The same command carries on with the cells that are not done.")
+    else:
+        _show_standings(grid)
     console.print(f"To compare them: {program_name()} report {shlex.quote(str(out))}")
     return exit_code
 
@@ -56,6 +59,15 @@ def report(options: argparse.Namespace) -> int:
         f"Wrote {options.out}, from {len(runs)} runs. Its SVG and CSV are also in {files}"
     )
     return 0
+
+
+def _show_standings(grid: Sweep) -> None:
+    for title, rows in standings([(job.cell.launch.settings, job.status) for job in grid.jobs]):
+        table = Table("", "IQM", "Median", "Minutes a run", box=None)
+        for name, iqm, median, minutes in rows:
+            cost = "" if minutes is None else f"{minutes:.1f}"
+            table.add_row(Text(name), f"{iqm:.2f}", f"{median:.2f}", cost)
+        console.print(title, table)
 
 
 def _line(job: Job) -> str:

@@ -66,7 +66,7 @@ def to_settings(values: Values) -> Settings:
         raise QfleetError("replay.max-bytes is too small to hold the warm-up of replay.min-steps")
     if replay.segment_steps < settings.n_steps:
         raise QfleetError(f"replay.segment-steps should be at least n-steps ({settings.n_steps})")
-    if replay.capacity < (longest := replay.segment_steps + settings.n_steps):
+    if replay.capacity < (longest := replay.segment_steps + settings.longest_n_steps):
         raise QfleetError(f"replay.capacity should hold at least one segment ({longest} steps)")
     _check_method(settings)
     return settings
@@ -95,15 +95,25 @@ def check_resumable(before: Values, wanted: Settings) -> None:
 
 def _check_method(settings: Settings) -> None:
     network, policy, bonus = settings.network, settings.policy, settings.bonus
+    if settings.gamma == 1 and settings.horizon.first_gamma is not None:
+        raise QfleetError("horizon.first-gamma needs a gamma below 1")
     if network.min_value >= network.max_value:
         raise QfleetError("network.min-value should be below network.max-value")
+    if len(heads := [it for it in ("atoms", "bins", "quantiles") if getattr(network, it) > 1]) > 1:
+        raise QfleetError(f"network.{heads[0]} and network.{heads[1]} exclude each other")
+    if network.is_linear and heads not in ([], ["atoms"]):
+        raise QfleetError(f"network.{heads[0]} needs a hidden layer, which {network.torso} lacks")
+    if network.module and network.quantiles > 1:
+        raise QfleetError("network.quantiles is for a torso, and not for network.module")
+    if settings.learner.loss == "munchausen" and network.atoms > 1:
+        raise QfleetError("learner.loss = 'munchausen' is not for network.atoms")
     if network.is_linear and (network.dueling or network.noisy):
         raise QfleetError(
             f"network.dueling and network.noisy need a hidden layer, which {network.torso} lacks"
         )
     if network.module and network.noisy:
         raise QfleetError("network.noisy is for a torso, and not for network.module")
-    if settings.bonus.k and (not network.is_table or network.atoms > 1):
+    if settings.bonus.k and (not network.is_table or network.support_size > 1):
         raise QfleetError("bonus.k needs a table of plain values: choose the tabular preset")
     for key, name in ("model", bonus.model), ("reward", bonus.reward):
         if name and ":" in name and not bonus.beta:

@@ -9,9 +9,15 @@ from .user_code import load_function
 LOSSES = {
     "huber": "qfleet.learner.losses.td:huber_loss",
     "squared": "qfleet.learner.losses.td:squared_loss",
+    "munchausen": "qfleet.learner.losses.munchausen:munchausen_loss",
 }
 REWARDS = {"counts": "qfleet.exploration.counts.pseudo_counts:PseudoCounts"}
-IMAGE_TORSOS = {"small": "qfleet.agent.torsos:small", "nature": "qfleet.agent.torsos:nature"}
+IMAGE_TORSOS = {
+    "small": "qfleet.agent.torsos:small",
+    "pooled": "qfleet.agent.torsos:pooled",
+    "nature": "qfleet.agent.torsos:nature",
+    "impala": "qfleet.agent.impala:impala",
+}
 OTHER_TORSOS = {
     "mlp": "qfleet.agent.torsos:mlp",
     "linear": "qfleet.agent.torsos:identity",

@@ -84,8 +84,25 @@ _NATURE: Preset = {
     "eval.epsilon": 0.05,
 }
 
+# For Atari. `docs/architecture.md` has the reasons.
+_QUICK: Preset = {
+    "life-is-terminal": True,
+    "games": 8,
+    "epsilon.anneal-steps": 5_000,
+    "horizon.first-n-steps": 8,
+    "horizon.first-gamma": 0.97,
+    "network.torso": "pooled",
+    "network.background": True,
+    "network.bins": 41,
+    "network.scale-values": True,
+    "learner.learning-rate": 1.2e-3,
+    "learner.final-learning-rate-share": 0.25,
+    "learner.target-sync-updates": 40,
+    "replay.min-steps": 2_000,
+}
+
 PRESETS: dict[str, Preset] = {
-    "quick": {},
+    "quick": _QUICK,
     "fleet": {
         "steps": 50_000_000,
         "games": 128,
@@ -177,6 +194,31 @@ PRESETS: dict[str, Preset] = {
         "replay.importance-anneal-steps": 50_000_000,
         "eval.epsilon": 0.001,
     },
+    # Clark et al. 2024, Beyond the Rainbow.
+    "btr": {
+        **_NATURE,
+        "games": 64,
+        "gamma": 0.997,
+        "n-steps": 3,
+        "epsilon.end": 0.01,
+        "epsilon.anneal-steps": 2_000_000,
+        "network.torso": "impala",
+        "network.dueling": True,
+        "network.noisy": True,
+        "network.quantiles": 8,
+        "learner.batch-size": 256,
+        "learner.optimizer": "adam",
+        "learner.learning-rate": 1e-4,
+        "learner.optimizer-epsilon": 1.95e-5,
+        "learner.loss": "munchausen",
+        "learner.max-gradient-norm": 10.0,
+        "learner.target-sync-updates": 500,
+        "replay.min-steps": 200_000,
+        "replay.ratio": 4.0,
+        "replay.priority-exponent": 0.2,
+        "replay.importance-exponent": 0.2,
+        "eval.epsilon": 0.01,
+    },
     # Bellemare et al. 2016, Unifying count-based exploration and intrinsic motivation.
     "dqn-cts": {
         **_NATURE,
@@ -190,4 +232,5 @@ PRESETS: dict[str, Preset] = {
 
 def default_actors(preset: str, cores: int) -> int:
     """Most learners keep up with few actors and need the other cores; large batches want all."""
-    return max(1, min(cores - 3, 32) if preset in ("fleet", "apex") else min(cores // 4, 4))
+    wants_all = preset in ("fleet", "apex", "btr")
+    return max(1, min(cores - 3, 32) if wants_all else min(cores // 4, 4))

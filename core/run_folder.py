@@ -61,6 +61,8 @@ def with_config_file(flags: Values, path: Path) -> Values:
         check_format(values.pop(_FORMAT_KEY), path)
         for name in names_in(values):
             check_trusted(name)
+        # A run from before these settings had neither, whatever its preset has now.
+        values = {"life-is-terminal": False, "network.background": False} | values
     return values | flags
 
 

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from .settings import LearnerSettings, ReplaySettings, Settings
+from .settings import SCORE, LearnerSettings, ReplaySettings, Settings
 from .spaces import Array
 
 
@@ -15,6 +15,19 @@ def epsilons(settings: Settings, steps: int, fleet_envs: int) -> Array:
         return _ladder(fleet_envs)
     progress = (steps - settings.replay.min_steps) / epsilon.anneal_steps
     return np.full(fleet_envs, _linear(1, epsilon.end, progress))
+
+
+def horizon(settings: Settings, steps: int) -> tuple[int, Array]:
+    """The n, and each head's discount, of the returns that are played at this step.
+
+    Long returns under a short discount learn fast, and short ones under a long discount get
+    further. As in Schwarzer et al. 2023, n and 1 - gamma each move at a steady rate of growth.
+    """
+    first, gammas = settings.horizon, np.array(settings.gammas)
+    progress = min(1, steps / first.anneal_steps)
+    if first.first_gamma is not None and progress < 1:
+        gammas[SCORE] = 1 - _geometric(1 - first.first_gamma, 1 - settings.gamma, progress)
+    return round(_geometric(settings.first_n_steps, settings.n_steps, progress)), gammas
 
 
 def learning_rate(settings: LearnerSettings, steps: int) -> float:
@@ -53,3 +66,7 @@ def _ladder(envs: int) -> Array:
 
 def _linear(start: float, end: float, progress: float) -> float:
     return start + (end - start) * min(max(progress, 0), 1)
+
+
+def _geometric(start: float, end: float, progress: float) -> float:
+    return float(start ** (1 - progress) * end**progress)

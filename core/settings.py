@@ -1,4 +1,6 @@
-"""Every setting of a run. Each is a flag and a TOML key; the defaults are the `quick` preset.
+"""Every setting of a run. Each is a flag and a TOML key.
+
+A run saved before a setting existed gets its default, so a new one's default must change nothing.
 
 Plain dataclasses, so that the update needs nothing but PyTorch. `config.py` checks users' values.
 """
@@ -39,11 +41,22 @@ class EpsilonSettings:
 
 
 @dataclass(frozen=True)
+class HorizonSettings:
+    first_n_steps: int | None = fixed(
+        None, "The n of the first steps' returns, which then moves to n-steps.", ge=1, le=100
+    )
+    first_gamma: float | None = fixed(
+        None, "The first steps' discount, which then moves to gamma.", ge=0, lt=1
+    )
+    anneal_steps: int = fixed(1_000_000, "Steps over which both move.", ge=1)
+
+
+@dataclass(frozen=True)
 class NetworkSettings:
     torso: str = fixed(
         "small",
-        "For images: small is fast on a CPU, and nature is that of Mnih et al. 2015. "
-        "Otherwise: mlp, linear or table. Or your own, as module:name.",
+        "For images: small and pooled are fast on a CPU, nature is that of Mnih et al. 2015, and "
+        "impala needs a GPU. Otherwise: mlp, linear or table. Or your own, as module:name.",
         choices=TORSOS,
     )
     module: str | None = fixed(None, "Your own whole Q-network, as module:function.")
@@ -51,18 +64,39 @@ class NetworkSettings:
     normalize: bool = fixed(
         True, "Centre inputs on the warm-up's mean, scale vectors by its spread, and use LayerNorm."
     )
+    background: bool = fixed(
+        False, "Centre images on the warm-up's median instead, which on a CPU is faster."
+    )
     noisy: bool = fixed(False, "Explore by learned noise in the last two layers' weights.")
     atoms: int = fixed(
         1, "Above 1, learn each return's distribution over so many values.", ge=1, le=501
     )
-    min_value: float = fixed(-10.0, "The lowest of those values, unless they are scaled.")
-    max_value: float = fixed(10.0, "The highest of those values, unless they are scaled.")
+    bins: int = fixed(
+        1, "Above 1, learn the score's values as histograms of so many bins.", ge=1, le=501
+    )
+    quantiles: int = fixed(
+        1, "Above 1, learn implicit quantiles of the return, so many at a time.", ge=1, le=256
+    )
+    min_value: float = fixed(-10.0, "The lowest atom or bin, unless values are scaled.")
+    max_value: float = fixed(10.0, "The highest atom or bin, unless values are scaled.")
     scale_values: bool = fixed(
         False, "Scale the outputs to the returns, so that rewards of any size are learned alike."
     )
     mixed_precision: bool = setting(
         False, "The learner runs the torso in bfloat16, on a GPU that has it."
     )
+
+    @property
+    def support_size(self) -> int:
+        return max(self.atoms, self.bins)
+
+    @property
+    def learns_distributions(self) -> bool:
+        return self.atoms > 1 or self.quantiles > 1
+
+    def atoms_by_head(self, heads: int) -> tuple[int, ...]:
+        """How many outputs each head has for an action. Novelty needs no histogram."""
+        return self.support_size, *[self.atoms] * (heads - 1)
 
     @property
     def is_users(self) -> bool:
@@ -102,8 +136,8 @@ class LearnerSettings:
     )
     loss: str = setting(
         "huber",
-        "huber or squared, which for a distribution both mean the KL divergence. "
-        "Or your own, as module:name.",
+        "huber or squared, for which atoms, bins and quantiles each put a loss of their own, or "
+        "munchausen. Or your own, as module:name.",
         choices=LOSSES,
     )
     max_gradient_norm: float = setting(10.0, "Longer gradients are shortened. 0: none is.", ge=0)
@@ -260,6 +294,9 @@ class Settings:
         None, "The time limit. Unless given, the environment's own, or else 27,000.", ge=1, le=10**8
     )
     clip_rewards: bool = fixed(True, "Clip rewards to [-1, 1] for learning. Scores stay raw.")
+    life_is_terminal: bool = fixed(
+        False, "In Atari, a return ends where a life is lost. Scores stay those of whole games."
+    )
     steps: int = setting(
         10_000_000, "The run's total of agent steps, which in Atari are 4 frames each.", ge=1
     )
@@ -298,6 +335,7 @@ class Settings:
         None, "Your own function of the step and TensorBoard's scalars, as module:name."
     )
     epsilon: EpsilonSettings = EpsilonSettings()
+    horizon: HorizonSettings = HorizonSettings()
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()
     replay: ReplaySettings = ReplaySettings()
@@ -312,6 +350,15 @@ class Settings:
     @property
     def heads(self) -> int:
         return len(self.gammas)
+
+    @property
+    def first_n_steps(self) -> int:
+        """No return is longer than a segment."""
+        return min(self.horizon.first_n_steps or self.n_steps, self.replay.segment_steps)
+
+    @property
+    def longest_n_steps(self) -> int:
+        return max(self.n_steps, self.first_n_steps)
 
 
 def all_fields(section: Any = Settings) -> Iterator[tuple[str, Field[Any]]]:

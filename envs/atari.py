@@ -35,12 +35,15 @@ class AtariEnvs(Envs):
             max_num_frames_per_episode=2 * max_frames,
         )
         self.spaces = Spaces(num_actions=len(self._env.ale.get_action_set()))
-        self.observations: Array = self._env.reset(seed=seeds)[0]
+        self.observations, info = self._env.reset(seed=seeds)
+        self._lives: Array = info["lives"]
 
     def step(self, actions: Array) -> Outcome:
         self.observations, rewards, terminated, _, info = self._env.step(actions)
         frames = self.observations[:, -1].copy()
         out_of_time = info["episode_frame_number"] + FRAMES_PER_STEP > self._max_frames
+        lost_lives = (info["lives"] < self._lives).nonzero()[0].tolist()
         if (ended := np.logical_or(terminated, out_of_time)).any():
-            self.observations = self._env.reset(options={"reset_mask": ended})[0]
-        return Outcome(frames, rewards, terminated, out_of_time & ~terminated)
+            self.observations, info = self._env.reset(options={"reset_mask": ended})
+        self._lives, truncated = info["lives"], out_of_time & ~terminated
+        return Outcome(frames, rewards, terminated, truncated, lost_lives=lost_lives)

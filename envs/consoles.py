@@ -33,16 +33,18 @@ class ConsoleEnvs(Envs):
             self._restart(i)
 
     def step(self, actions: Array) -> Outcome:
-        consoles = self._consoles
+        consoles, lives = self._consoles, [it.lives() for it in self._consoles]
         rewards, frames = map(np.array, zip(*map(self._play, consoles, actions), strict=True))
         self.observations = stacked(frames, self.observations)
         terminated = np.array([it.game_over(with_truncation=False) for it in consoles])
         played_frames = np.array([it.getEpisodeFrameNumber() for it in consoles])
         out_of_time = played_frames + FRAMES_PER_STEP > self._max_frames
         places = dict(enumerate(map(self._place, consoles))) if self._place_bytes else {}
+        lost_lives = [i for i, it in enumerate(consoles) if it.lives() < lives[i]]
         for i in np.flatnonzero(terminated | out_of_time).tolist():
             self._restart(i)
-        return Outcome(frames, rewards, terminated, out_of_time & ~terminated, places)
+        truncated = out_of_time & ~terminated
+        return Outcome(frames, rewards, terminated, truncated, places, lost_lives=lost_lives)
 
     def screen(self, i: int) -> Array:
         return self._consoles[i].getScreenRGB()

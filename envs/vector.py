@@ -19,6 +19,8 @@ class Outcome(NamedTuple):
     """For display only: the bytes (room, x, y) of each player, with y running downwards."""
     lost: Container[int] = ()
     """Those whose simulator has failed or has yet to start. They made no step."""
+    lost_lives: Container[int] = ()
+    """Those in which an Atari game took a life."""
 
 
 class Envs(Protocol):

@@ -136,6 +136,13 @@ def _comparison(protocol: str, runs: list[tuple[Run, int, Array, list[Change]]])
         for result in _usable(results, comparison.notes):
             game.results.setdefault(result.variant, []).append(result)
         comparison.games.append(game)
+    told = sorted(
+        {name for name, (run, *_) in zip(names, runs, strict=True) if run.settings.life_is_terminal}
+    )
+    if told and protocol != NO_PROTOCOL:
+        comparison.notes.append(
+            f"Learning was told of lost lives in {'; '.join(told)}. Scores are of whole games."
+        )
     variants, games = comparison.largest_block
     left_out = [name for name in comparison.variants if name not in variants]
     left_out += sorted(by_env.keys() - {game.env for game in games})

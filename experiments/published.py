@@ -2,6 +2,9 @@
 
 Random and human scores are from the DQN papers, as tabulated in DeepMind's dqn_zoo. The curves are
 Google Dopamine's baseline runs: training games of 5 seeds, with sticky actions.
+
+The Atari-100k scores are each game's mean: BBF's of its published runs, and the others' as
+tabulated in the repositories of SPR and IRIS.
 """
 
 import csv
@@ -45,6 +48,13 @@ def published_curves(env: str, protocol: str, steps: float) -> dict[str, Curve]:
         )
         curves[f"{agent}, published"] = Curve(*table[: table[:, 0].searchsorted(steps) + 1].T)
     return curves
+
+
+def atari100k_scores(envs: list[str]) -> dict[str, list[float]]:
+    """By agent, after 100,000 steps without sticky actions. Empty unless it has all these games."""
+    rows = {row["env"]: row for row in _rows("atari100k.csv")}
+    agents = list(rows[envs[0]])[1:] if rows.keys() >= set(envs) else []
+    return {agent: [float(rows[env][agent]) for env in envs] for agent in agents}
 
 
 @cache

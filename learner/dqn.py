@@ -19,11 +19,11 @@ from qfleet.exploration.bonus import reward_unit
 
 from .device.batches import RawBatch
 from .device.transfers import Download, upload
-from .losses.batch import Batch, Values, best_actions, taken
+from .losses.batch import Batch, best_actions, taken
 from .losses.loading import make_loss
 from .losses.td import td_targets
 from .optimizers import flushing_subnormals, make_optimizer, table_step_shares
-from .scaling import ValueScaling
+from .scaling import make_scaling
 
 type Readings = dict[str, Tensor]
 
@@ -57,16 +57,17 @@ class DQN:
         self.averaged = copy.deepcopy(self.target)
         self._reward_unit = torch.ones((), device=device)
         self._largest_reward: float | None = None
-        self._scaling = None
-        if settings.network.scale_values:
-            self._scaling = ValueScaling(settings.network, self.online, self.averaged)
+        self._scaling = make_scaling(settings.network, self.online, self.averaged)
         self._average_rate = torch.ones((), device=device)
         # Under the loss's own name, so that a run can resume with another loss.
         self._loss_group = f"loss:{settings.learner.loss}"
         self._parameters = dict(self.online.named_parameters())
         self._parameters |= self.loss_module.to(device).named_parameters(self._loss_group)
         self._averages = list(self.averaged.parameters())
-        self._optimizer = make_optimizer(self._parameters.values(), settings.learner, device)
+        # Rotating the many outputs of histograms would take longer than the rest of an update.
+        is_wide = settings.network.bins > 1 and not settings.network.module
+        wide = self.online.output.parameters() if is_wide else ()
+        self._optimizer = make_optimizer(self._parameters.values(), settings.learner, device, wide)
         self.updates = 0
 
     def begin_update(self, learning_rate: float) -> None:
@@ -94,7 +95,7 @@ class DQN:
         inputs = self.target.inputs(raw.observations, raw.shifts)
         next_inputs = self.target.inputs(raw.next_observations)
         has_target = self.settings.learner.target_sync_updates > 0
-        next_values = Values.of(self.target, next_inputs) if has_target else None
+        next_values = self.target.predict(next_inputs) if has_target else None
         steps = raw.actions, raw.returns, raw.discounts, raw.head_weights
         return Batch(inputs, next_inputs, *steps, self._reward_unit, next_values, raw)
 

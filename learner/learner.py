@@ -246,7 +246,8 @@ class Learner:
         self.samples += self._settings.learner.batch_size
         if self.dqn.updates % self._settings.learner.publish_updates == 0:
             self._send_weights()
-        if self.dqn.updates == self._settings.learner.publish_updates:
+        has_curve = self._settings.eval.every_steps < self._settings.steps
+        if has_curve and self.dqn.updates == self._settings.learner.publish_updates:
             self._evaluations.request(self.ingest.steps)
 
     def _note_update(self, scalars: dict[str, float]) -> None:

@@ -14,14 +14,17 @@ RMSPROP_DECAY = 0.95
 
 
 def make_optimizer(
-    parameters: Iterable[Tensor], settings: LearnerSettings, device: torch.device
+    parameters: Iterable[Tensor],
+    settings: LearnerSettings,
+    device: torch.device,
+    one_sided: Iterable[Tensor] = (),
 ) -> torch.optim.Optimizer:
     rate, epsilon = torch.zeros((), device=device), settings.optimizer_epsilon
     match settings.optimizer:
         case "sgd":
             return torch.optim.SGD(parameters, rate)
         case "soap":
-            return SOAP(parameters, rate, epsilon or EPSILON)
+            return SOAP(parameters, rate, epsilon or EPSILON, one_sided)
         case "rmsprop":
             # The paper's 0.01 is for a loss that is summed over the batch, and ours is the mean.
             return CentredRMSProp(parameters, rate, epsilon or 0.01 / settings.batch_size**2)

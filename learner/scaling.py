@@ -15,6 +15,7 @@ _LEAST_SCALE = 1e-12
 # Targets that all agree have no spread, but single precision still has its limit.
 _LEAST_SCALE_IN_REWARDS = 1e-3
 _LEAST_REACH_IN_REWARDS = 2
+_FIRST_BINS_IN_REWARDS = -2, 8
 
 
 class ValueScaling:
@@ -29,7 +30,7 @@ class ValueScaling:
         self._least_scale = torch.full_like(self._scale, _LEAST_SCALE)
         self._reach = (settings.max_value - settings.min_value) / 2
         # Which layer of a user's network makes the outputs is not known, so it has to relearn them.
-        can_preserve = settings.atoms == 1 and not settings.module
+        can_preserve = not (settings.learns_distributions or settings.module)
         self._outputs = [online.output, averaged.output] if can_preserve else []
         self._score_rows = online.spaces.num_actions + settings.dueling
 
@@ -81,3 +82,38 @@ class ValueScaling:
             parameter[: self._score_rows] *= factor
         # With a dueling head the first row is V, which every action's Q holds.
         output.get_parameter("bias")[: 1 if self._settings.dueling else self._score_rows] += offset
+
+
+class HistogramScaling:
+    """Each end of the bins moves out by as much as it cuts off, until it cuts nothing."""
+
+    def __init__(self, settings: NetworkSettings, online: QNetwork) -> None:
+        self._shift, self._scale = online.value_shift[SCORE], online.value_scale[SCORE]
+        self._first, self._last = settings.min_value, settings.max_value
+        self._least_ends = torch.tensor(_FIRST_BINS_IN_REWARDS).to(self._scale)
+
+    def note_largest_reward(self, size: float, is_fitted: bool) -> None:
+        ends = torch.tensor(_FIRST_BINS_IN_REWARDS) * max(size, _LEAST_SCALE)
+        self._least_ends.copy_(ends)
+
+    def fit(self, returns: Tensor) -> None:
+        self._span(*self._least_ends)
+
+    def follow(self, targets: Tensor, cut_off: Tensor | None = None) -> None:
+        low, high = (self._shift + self._scale * end for end in (self._first, self._last))
+        low, high = low - (low - targets).relu().mean(), high + (targets - high).relu().mean()
+        self._span(low.minimum(self._least_ends[0]), high.maximum(self._least_ends[1]))
+
+    def _span(self, low: Tensor, high: Tensor) -> None:
+        self._scale.copy_((high - low) / (self._last - self._first))
+        self._shift.copy_(low - self._scale * self._first)
+
+
+def make_scaling(
+    settings: NetworkSettings, online: QNetwork, averaged: QNetwork
+) -> ValueScaling | HistogramScaling | None:
+    if not settings.scale_values:
+        return None
+    if settings.bins > 1:
+        return HistogramScaling(settings, online)
+    return ValueScaling(settings, online, averaged)

@@ -17,8 +17,17 @@ LONGEST_ROTATED_SIDE = 1024
 
 
 class SOAP(torch.optim.Optimizer):
-    def __init__(self, parameters: Iterable[Tensor], lr: Tensor, epsilon: float = EPSILON) -> None:
+    """A weight that is `one_sided` is rotated on the side of its inputs alone."""
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        lr: Tensor,
+        epsilon: float = EPSILON,
+        one_sided: Iterable[Tensor] = (),
+    ) -> None:
         super().__init__(parameters, {"lr": lr, "epsilon": epsilon})
+        self._one_sided = set(one_sided)
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -26,15 +35,18 @@ class SOAP(torch.optim.Optimizer):
             for parameter in group["params"]:
                 if parameter.grad is None:
                     continue
-                direction = _direction(parameter.grad, self.state[parameter], group["epsilon"])
+                state, is_one_sided = self.state[parameter], parameter in self._one_sided
+                direction = _direction(parameter.grad, state, group["epsilon"], is_one_sided)
                 parameter.addcmul_(direction.view(parameter.shape), group["lr"], value=-1)
 
 
-def _direction(gradient: Tensor, state: dict[str, Tensor], epsilon: float) -> Tensor:
+def _direction(
+    gradient: Tensor, state: dict[str, Tensor], epsilon: float, is_one_sided: bool
+) -> Tensor:
     if gradient.dim() <= 1:
         return _adam(gradient, state, epsilon)
     gradient = gradient.flatten(1)
-    _track_bases(gradient, state)
+    _track_bases(gradient, state, is_one_sided)
     return _from_bases(_adam(_to_bases(gradient, state), state, epsilon), state)
 
 
@@ -59,9 +71,9 @@ def _adam(gradient: Tensor, state: dict[str, Tensor], epsilon: float) -> Tensor:
     return momentum / spread.mul_(1 - MOMENTUM_DECAY**step)
 
 
-def _track_bases(gradient: Tensor, state: dict[str, Tensor]) -> None:
+def _track_bases(gradient: Tensor, state: dict[str, Tensor], is_one_sided: bool) -> None:
     step = int(state.get("step", 0))
-    sides = {"left": gradient, "right": gradient.T}
+    sides = {"right": gradient.T} if is_one_sided else {"left": gradient, "right": gradient.T}
     sides = {side: rows for side, rows in sides.items() if len(rows) <= LONGEST_ROTATED_SIDE}
     if step % COVARIANCE_EVERY_STEPS == 0:
         for side, rows in sides.items():

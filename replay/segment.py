@@ -28,10 +28,14 @@ class Ending(IntEnum):
     TIME_LIMIT = 2
     ABANDONED = 3
     """The actor stopped or was given other work, or the environment failed."""
+    LIFE_LOST = 4
+    """Returns end here, and the episode goes on."""
 
     @classmethod
-    def of(cls, terminated: bool, truncated: bool) -> "Ending":
-        return cls.TERMINAL if terminated else cls.TIME_LIMIT if truncated else cls.CONTINUES
+    def of(cls, terminated: bool, truncated: bool, has_lost_life: bool = False) -> "Ending":
+        if terminated or truncated:
+            return cls.TERMINAL if terminated else cls.TIME_LIMIT
+        return cls.LIFE_LOST if has_lost_life else cls.CONTINUES
 
 
 class SegmentId(NamedTuple):

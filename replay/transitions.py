@@ -15,20 +15,21 @@ def to_transitions(
     encoded_bytes: int,
     rewards: Array,
     gammas: Array,
-    n_steps: int,
-    longest_steps: int | None = None,
+    longest_steps: int,
+    horizon_steps: int | None = None,
 ) -> Array:
     """`rewards` has a row for each step of the segment, and a column for each value head.
 
-    With `longest_steps`, each return sums that many rewards, or as many as the segment has left.
+    A return sums `horizon_steps` rewards, or as many as the segment has left. Unless given, that is
+    `longest_steps`, the n for which the segment was cut.
     """
     steps, heads = rewards.shape
     # Until the episode ends, the last n - 1 steps wait for its next segment, which carries them.
-    t = np.arange(steps - (n_steps - 1) if segment.ending == Ending.CONTINUES else steps)
-    horizon_steps = longest_steps or n_steps
+    t = np.arange(steps - (longest_steps - 1) if segment.ending == Ending.CONTINUES else steps)
+    horizon_steps = horizon_steps or longest_steps
     t_next = np.minimum(t + horizon_steps, steps)
     padded = np.concatenate([rewards, np.zeros((horizon_steps, heads))])
-    is_terminal = (t_next == steps) & (segment.ending == Ending.TERMINAL)
+    is_terminal = (t_next == steps) & (segment.ending in (Ending.TERMINAL, Ending.LIFE_LOST))
 
     last_frame = t_next + segment.spaces.stack_frames - 1
     first_block, last_block = t // BLOCK_FRAMES, last_frame // BLOCK_FRAMES

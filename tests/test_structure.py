@@ -45,7 +45,7 @@ def test_the_settings_reference_is_complete_and_current():
 
 
 def test_the_presets_page_gives_every_presets_values():
-    documented, names = {"quick": {}}, []
+    documented, names = {}, []
     for line in (ROOT / "docs" / "presets.md").read_text().splitlines():
         key, *cells = (cell.strip(" `") for cell in line.strip("|").split("|"))
         if key == "Setting":

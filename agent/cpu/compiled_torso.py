@@ -15,9 +15,9 @@ from torch import nn
 from qfleet.agent.networks import QNetwork
 from qfleet.core.spaces import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
 
-from . import LANES
-from .simd import add_product, at_least, load, store
-from .windows import window_layout
+from . import LANES, window_shape
+from .simd import add_product, load, maximum, spread, store
+from .windows import foreground, window_layout
 
 _SIDE = FRAME_SHAPE[0]
 # Each weight that is read serves this many windows.
@@ -32,21 +32,24 @@ class Layer(NamedTuple):
     window: Array
     """The places in a window, from its corner."""
     weights: Array
-    """As (block of lanes, row, column, input channel, lane)."""
+    """As (block of lanes, row, column, input channel, lane). A pooling has none."""
     biases: Array
 
 
 class CompiledTorso:
     def __init__(self, network: QNetwork) -> None:
         self._input_scale = network.input_scale
+        self._has_background = network.has_background
         self._mean_frame = network.mean_frame.numpy()
         self._layers: dict[str, Layer] = {}
         side, channels = _SIDE, STACK_FRAMES
         for name, module in network.torso.named_modules(prefix="torso"):
-            if isinstance(module, nn.Conv2d):
-                kernel, stride = module.kernel_size[0], module.stride[0]
-                self._layers[name] = _layer(side, channels, kernel, stride, module.out_channels)
-                side, channels = (side - kernel) // stride + 1, module.out_channels
+            if isinstance(module, nn.Conv2d | nn.MaxPool2d) and (shape := window_shape(module)):
+                if isinstance(module, nn.Conv2d):
+                    layer = _layer(side, channels, *shape, module.out_channels)
+                else:
+                    layer = _pooling(side, channels, *shape)
+                self._layers[name], side, channels = layer, len(layer.corners), len(layer.biases)
             elif isinstance(module, nn.Linear):
                 self._layers[name] = _layer(side, channels, side, 1, module.out_features)
         self._forget(envs=0)
@@ -54,6 +57,8 @@ class CompiledTorso:
     def load(self, state: Mapping[str, Array]) -> None:
         self._mean_frame[:] = state["mean_frame"]
         for name, layer in self._layers.items():
+            if not layer.weights.size:
+                continue
             weights = torch.from_numpy(layer.weights).permute(0, 4, 3, 1, 2)
             weights.copy_(torch.from_numpy(state[f"{name}.weight"]).float().view(weights.shape))
             layer.biases[:] = state[f"{name}.bias"]
@@ -62,9 +67,11 @@ class CompiledTorso:
     def hidden(self, pixels: Array) -> Array:
         if len(pixels) != len(self._pixels):
             self._forget(len(pixels))
+        centring = pixels, self._mean_frame, self._input_scale
+        pixels, mean_frame, scale = foreground(*centring) if self._has_background else centring
         changed = _swap_in(pixels, self._pixels, self._is_stale)
         self._is_stale, layers = False, tuple(self._layers.values())
-        _centre(pixels, self._mean_frame, self._input_scale, changed, self._values[0])
+        _centre(pixels, mean_frame, scale, changed, self._values[0])
         _propagate(changed, layers, self._values)
         return self._values[-1].copy()
 
@@ -87,6 +94,11 @@ def _layer(side: int, inputs: int, kernel: int, stride: int, outputs: int) -> La
         weights=np.zeros((outputs // LANES, kernel, kernel, inputs, LANES), np.float32),
         biases=np.zeros(outputs, np.float32),
     )
+
+
+def _pooling(side: int, channels: int, kernel: int, stride: int) -> Layer:
+    layer = _layer(side, channels, kernel, stride, channels)
+    return layer._replace(window=layer.window[::channels].copy(), weights=layer.weights[:0])
 
 
 @numba.njit(cache=True, nogil=True)
@@ -123,7 +135,11 @@ def _propagate(changed: Array, layers: tuple[Layer, ...], values: tuple[Array, .
     for depth, layer in enumerate(layers):
         changed = _changed_windows(changed, layer)
         least = 0.0 if depth + 1 < len(layers) else -np.inf  # The last ReLU follows a norm.
-        _convolve(values[depth], layer, np.flatnonzero(changed), least, values[depth + 1])
+        numbers, inputs, outputs = np.flatnonzero(changed), values[depth], values[depth + 1]
+        if layer.weights.size:
+            _convolve(inputs, layer, numbers, least, outputs)
+        else:
+            _pool(inputs, layer, numbers, outputs)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -153,13 +169,30 @@ def _any(flags: Array) -> bool:
 
 
 @numba.njit(cache=True, nogil=True)
-def _convolve(inputs: Array, layer: Layer, numbers: Array, least: float, outputs: Array) -> None:
+def _corners(inputs: Array, layer: Layer, numbers: Array) -> Array:
     """The windows are numbered through the whole batch. Values are held with channels last."""
+    envs, positions = np.divmod(numbers, layer.corners.size)
+    corners: Array = (envs * inputs.shape[1]).astype(np.uint64) + layer.corners.ravel()[positions]
+    return corners
+
+
+@numba.njit(cache=True, nogil=True)
+def _pool(inputs: Array, layer: Layer, numbers: Array, outputs: Array) -> None:
+    channels = len(layer.biases)
+    for n, corner in enumerate(_corners(inputs, layer, numbers)):
+        for channel in range(0, channels, LANES):
+            start = corner + np.uint64(channel)
+            largest = load(inputs, start)
+            for at in layer.window[1:]:
+                largest = maximum(largest, load(inputs, start + at))
+            store(outputs, numbers[n] * channels + channel, largest)
+
+
+@numba.njit(cache=True, nogil=True)
+def _convolve(inputs: Array, layer: Layer, numbers: Array, least: float, outputs: Array) -> None:
     window, weights, biases = layer.window, layer.weights, layer.biases
     numbers = np.append(numbers, numbers[-1:].repeat(-len(numbers) % _GROUP))
-    envs, positions = np.divmod(numbers, layer.corners.size)
-    corners = (envs * inputs.shape[1]).astype(np.uint64) + layer.corners.ravel()[positions]
-    x, places = inputs.ravel(), numbers * len(biases)
+    x, corners, places = inputs.ravel(), _corners(inputs, layer, numbers), numbers * len(biases)
     for channel in range(0, len(biases), LANES):
         for n in range(0, len(numbers), _GROUP):
             x0, x1 = x[corners[n] :], x[corners[n + 1] :]
@@ -169,7 +202,7 @@ def _convolve(inputs: Array, layer: Layer, numbers: Array, least: float, outputs
                 at, w = window[k], load(weights, channel * len(window) + k * LANES)
                 sum0, sum1 = add_product(sum0, x0[at], w), add_product(sum1, x1[at], w)
                 sum2, sum3 = add_product(sum2, x2[at], w), add_product(sum3, x3[at], w)
-            store(outputs, places[n] + channel, at_least(sum0, least))
-            store(outputs, places[n + 1] + channel, at_least(sum1, least))
-            store(outputs, places[n + 2] + channel, at_least(sum2, least))
-            store(outputs, places[n + 3] + channel, at_least(sum3, least))
+            store(outputs, places[n] + channel, maximum(sum0, spread(least)))
+            store(outputs, places[n + 1] + channel, maximum(sum1, spread(least)))
+            store(outputs, places[n + 2] + channel, maximum(sum2, spread(least)))
+            store(outputs, places[n + 3] + channel, maximum(sum3, spread(least)))

@@ -21,7 +21,8 @@ class LeanPolicy:
     def __init__(self, network: QNetwork) -> None:
         settings = network.settings
         self._torso = CompiledTorso(network)
-        self._heads, self._is_dueling = settings.heads, settings.network.dueling
+        self._atoms_by_head = settings.network.atoms_by_head(settings.heads)
+        self._support, self._is_dueling = network.atoms.numpy(), settings.network.dueling
         modules = network.named_modules()
         self._norms = [(name, it.eps) for name, it in modules if isinstance(it, nn.LayerNorm)]
         self._state: dict[str, Array] = {}
@@ -36,8 +37,8 @@ class LeanPolicy:
         hidden = self._torso.hidden(pixels)
         for name, epsilon in self._norms:
             _normalize(hidden, epsilon, state[f"{name}.weight"], state[f"{name}.bias"])
-        weights, biases = state["output.weight"], state["output.bias"]
-        q = _heads(hidden, weights, biases, self._heads, self._is_dueling)
+        outputs = _outputs(hidden, state["output.weight"], state["output.bias"])
+        q = _heads(outputs, self._atoms_by_head, self._support, self._is_dueling)
         return state["value_shift"] + state["value_scale"] * q if "value_scale" in state else q
 
 
@@ -52,18 +53,42 @@ def _normalize(rows: Array, epsilon: float, gains: Array, biases: Array) -> None
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _heads(hidden: Array, weights: Array, biases: Array, heads: int, is_dueling: bool) -> Array:
-    first_action, width = int(is_dueling), len(biases) // heads
-    values = np.empty((len(hidden), heads, width - first_action), np.float32)
-    outputs = np.empty(width, np.float32)
-    for n in range(len(hidden)):
-        for head in range(heads):
-            for i in range(width):
-                row, total = weights[head * width + i], biases[head * width + i]
-                for unit in range(len(row)):
-                    total += max(hidden[n, unit], np.float32(0)) * row[unit]
-                outputs[i] = total
-            offset = outputs[0] - outputs[1:].mean() if is_dueling else 0
-            for action in range(width - first_action):
-                values[n, head, action] = outputs[first_action + action] + offset
+def _outputs(hidden: Array, weights: Array, biases: Array) -> Array:
+    features = np.maximum(hidden, np.float32(0))
+    outputs = np.empty((len(hidden), len(biases)), np.float32)
+    for i in range(len(biases)):
+        for n in range(len(hidden)):
+            total = biases[i]
+            for unit in range(weights.shape[1]):
+                total += features[n, unit] * weights[i, unit]
+            outputs[n, i] = total
+    return outputs
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _heads(
+    outputs: Array, atoms_by_head: tuple[int, ...], support: Array, is_dueling: bool
+) -> Array:
+    rows = outputs.shape[1] // sum(atoms_by_head)
+    values = np.empty((len(outputs), len(atoms_by_head), rows - is_dueling), np.float32)
+    for n in range(len(outputs)):
+        start = 0
+        for head, atoms in enumerate(atoms_by_head):
+            table = outputs[n, start : start + rows * atoms].reshape(rows, atoms)
+            start += rows * atoms
+            for atom in range(atoms * is_dueling):
+                offset = table[0, atom] - table[1:, atom].mean()
+                for row in range(1, rows):
+                    table[row, atom] += offset
+            for action, logits in enumerate(table[int(is_dueling) :]):
+                values[n, head, action] = logits[0] if atoms == 1 else _mean(logits, support)
     return values
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _mean(logits: Array, support: Array) -> float:
+    largest, mass, total = logits.max(), np.float32(0), np.float32(0)
+    for atom in range(len(logits)):
+        weight = np.exp(logits[atom] - largest)
+        mass, total = mass + weight, total + weight * support[atom]
+    return float(total / mass)

@@ -55,14 +55,17 @@ def add_product(_: Any, total: Any, factor: Any, vector: Any) -> Any:
 
 
 @_intrinsic
-def at_least(_: Any, vector: Any, least: Any) -> Any:
-    """maximum(vector, least)"""
+def spread(_: Any, number: Any) -> Any:
+    """The number, 16 times."""
+    return Vector()(types.float32), lambda _, builder, __, values: _spread(builder, values[0])
 
+
+@_intrinsic
+def maximum(_: Any, first: Any, second: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        floor = _spread(builder, values[1])
-        return builder.select(builder.fcmp_ordered("<", values[0], floor), floor, values[0])
+        return builder.select(builder.fcmp_ordered("<", *values), values[1], values[0])
 
-    return vector(vector, types.float32), generate
+    return first(first, second), generate
 
 
 def _spread(builder: Any, number: Any) -> Any:

@@ -16,13 +16,13 @@ from torch.nn import functional
 
 from qfleet.core.spaces import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array
 
-from . import LARGEST_KERNEL, WORD_PIXELS
+from . import LANES, LARGEST_KERNEL, WORD_PIXELS, WindowShapes
+from .tables import pooled, rows, summed
 
 _FRAME_WORDS = FRAME_BYTES // WORD_PIXELS
+_MIDDLE = 128
+_FLAT_FRAME = np.full(FRAME_BYTES, _MIDDLE, np.float32)
 _HASH_FACTORS = np.random.default_rng(0).integers(2**32, size=LARGEST_KERNEL**2 + 1, dtype="u4") | 1
-
-# The kernel and the stride of each convolution.
-type WindowShapes = tuple[tuple[int, int], ...]
 
 
 class Windows(NamedTuple):
@@ -35,29 +35,42 @@ class Windows(NamedTuple):
         values, later = self.first, iter(self.later)
         for layer in torso.children():
             if isinstance(layer, nn.Conv2d):
-                windows = values if values is self.first else _rows(values, next(later))
-                weights = layer.weight.permute(0, 2, 3, 1).flatten(1)
-                values = functional.linear(windows.flatten(1), weights, layer.bias)
+                values = _convolved(layer, values, None if values is self.first else next(later))
+            elif isinstance(layer, nn.MaxPool2d):
+                values = pooled(values, next(later))
             elif isinstance(layer, nn.Flatten):
-                values = layer(_rows(values, next(later)).transpose(1, 2))
+                values = layer(rows(values, next(later)).transpose(1, 2))
             else:
                 values = layer(values)
         return values
 
 
-def _rows(table: Tensor, numbers: Array) -> Tensor:
-    """`table[numbers]`, in the form whose gradient PyTorch adds up fastest."""
-    rows = table.index_select(0, torch.from_numpy(numbers.ravel().astype(np.int64)))
-    return rows.view(*numbers.shape, table.shape[1])
+def _convolved(layer: nn.Conv2d, table: Tensor, windows: Array | None) -> Tensor:
+    """Without windows, the table holds their contents."""
+    if windows is None or layer.stride[0] > 1 or layer.out_channels % LANES:
+        contents = table if windows is None else rows(table, windows)
+        weights = layer.weight.permute(0, 2, 3, 1).flatten(1)
+        return functional.linear(contents.flatten(1), weights, layer.bias)
+    # At a stride of 1 there are more windows than rows, so the rows are multiplied first.
+    products = functional.linear(table, layer.weight.permute(2, 3, 0, 1).flatten(0, 2))
+    sums = summed(products.view(len(table), windows.shape[1], layer.out_channels), windows)
+    return sums if layer.bias is None else sums.add_(layer.bias)
 
 
 def find_windows(
-    windows: WindowShapes, pixels: Tensor, mean_frame: Tensor, scale: float, offsets: Tensor | None
+    windows: WindowShapes,
+    pixels: Tensor,
+    mean_frame: Tensor,
+    scale: float,
+    offsets: Tensor | None,
+    is_background: bool,
 ) -> Windows:
     """Those of `scaled_pixels` with the same arguments."""
     rolls = np.zeros(len(pixels), int) if offsets is None else offsets.numpy()
-    mean, ((corners, window), *layouts) = mean_frame.numpy(), _layouts(windows)
-    words = _rolled_words(pixels.contiguous().numpy(), rolls, bool(mean.any()))
+    centring = pixels.contiguous().numpy(), mean_frame.numpy(), scale
+    levels, mean, scale = foreground(*centring) if is_background else centring
+    (corners, window), *layouts = _layouts(windows)
+    words = _rolled_words(levels, rolls, bool(np.ptp(mean)))
     planes = np.arange(STACK_FRAMES + 1, dtype=np.uint32)[:, None] * _FRAME_WORDS
     # Of the last plane, which holds origins, one word is enough.
     key = (planes + window[::WORD_PIXELS] // WORD_PIXELS).ravel()[: len(window) + 1]
@@ -67,6 +80,14 @@ def find_windows(
         numbers, table = _distinct(numbers, corners, window)
         later.append(table)
     return Windows(torch.from_numpy(first), [*later, numbers])
+
+
+def foreground(pixels: Array, background: Array, scale: float) -> tuple[Array, Array, float]:
+    """Other pixels, another mean and another scale, which give the same inputs.
+
+    In these, all windows of the background are alike, wherever they are and however shifted.
+    """
+    return _half_differences(pixels, background.astype(np.int16)), _FLAT_FRAME, 2 * scale
 
 
 def window_layout(side: int, channels: int, kernel: int, stride: int) -> tuple[Array, Array]:
@@ -84,6 +105,16 @@ def _layouts(windows: WindowShapes) -> list[tuple[Array, Array]]:
         layouts.append((corners.ravel(), window))
         side = len(corners)
     return layouts
+
+
+@numba.njit(cache=True, nogil=True)
+def _half_differences(pixels: Array, background: Array) -> Array:
+    halves = np.empty_like(pixels)
+    for n, frame in np.ndindex(len(pixels), STACK_FRAMES):
+        source, target = pixels[n, frame], halves[n, frame]
+        for p in range(FRAME_BYTES):
+            target[p] = _MIDDLE + (np.int16(source[p] - background[p]) >> 1)
+    return halves
 
 
 @numba.njit(cache=True, nogil=True)

@@ -31,7 +31,7 @@ def settle(given: Values, saved: Settings | None, trial: Trial | None = None) ->
     user_code.trust(user_code.names_in(given))
     if saved:
         return to_settings(to_values(saved) | given)
-    preset = _preset_values(given, trial)
+    preset = _giving_way(_preset_values(given, trial), given)
     return to_settings(preset | _for_the_rewards(to_settings(preset | given), given) | given)
 
 
@@ -43,7 +43,7 @@ def check_fit(settings: Settings, spaces: Spaces) -> None:
     if network.is_linear and network.scale_values:
         raise QfleetError(f"network.scale-values needs a hidden layer, which {network.torso} lacks")
     if not network.is_users and (network.torso in IMAGE_TORSOS) != (spaces.kind == "image"):
-        fitting = " or ".join(IMAGE_TORSOS) if spaces.kind == "image" else "mlp or linear"
+        fitting = " or ".join(IMAGE_TORSOS if spaces.kind == "image" else ["mlp", "linear"])
         raise QfleetError(
             f"{settings.env} has {spaces}, which network.torso = {network.torso!r} cannot take; "
             f"choose a preset with the {fitting} torso"
@@ -98,14 +98,29 @@ def _preset_values(given: Values, trial: Trial) -> Values:
     return values
 
 
+def _giving_way(preset: Values, given: Values) -> Values:
+    """Leaves out what would keep a user's setting from meaning what it says."""
+    chosen = to_settings({key: given[key] for key in ("env", "clip-rewards") if key in given})
+    is_clipped = is_atari(chosen.env) and chosen.clip_rewards
+    has_own_head = given.keys() & {"network.atoms", "network.bins", "network.quantiles"}
+    dropped = {"horizon.first-n-steps"} if "n-steps" in given or not is_clipped else set()
+    if "gamma" in given or not is_clipped:
+        dropped.add("horizon.first-gamma")
+    if has_own_head or not is_clipped or given.get("learner.loss") in ("huber", "squared"):
+        dropped |= {"network.bins", "network.scale-values"} if "network.bins" in preset else set()
+    return {key: value for key, value in preset.items() if key not in dropped}
+
+
 def _for_the_rewards(settings: Settings, given: Values) -> Values:
     """What changes in a preset that was made for Atari's clipped rewards."""
     network, values = settings.network, {}
     if not (is_atari(settings.env) and settings.clip_rewards):
         values = EXPECTED_RETURNS | {"network.scale-values": not network.is_linear}
+        if settings.learner.loss == "munchausen":
+            del values["learner.loss"]
         if not settings.replay.priority_exponent:
             del values["replay.importance-exponent"]
-    if network.atoms > 1 and not network.is_linear:
+    if network.support_size > 1 and not network.is_linear:
         # A support stays as it is only where the user or a paper has chosen it.
         is_papers = settings.preset == "rainbow" and not values
         is_users = "network.min-value" in given or "network.max-value" in given

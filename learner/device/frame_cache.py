@@ -58,7 +58,8 @@ _WORKING_BYTES_PER_SAMPLE = 2 * 10**6
 
 def cached_frames(settings: Settings, spaces: Spaces, device: torch.device) -> int:
     replay, is_image = settings.replay, spaces.kind == "image"
-    frames_per_step = 1 + (spaces.stack_frames + settings.n_steps - 1) / replay.segment_steps
+    repeated_frames = spaces.stack_frames + settings.longest_n_steps - 1
+    frames_per_step = 1 + repeated_frames / replay.segment_steps
     window_bytes = min(replay.capacity, settings.steps) * frames_per_step * spaces.frame_bytes
     window_bytes *= _SPARE_SHARE_OF_IMAGES if is_image else _SPARE_SHARE
     allowed_bytes: float | None = replay.resident_bytes

@@ -12,6 +12,7 @@ from qfleet.core import Array, Settings, Spaces
 from qfleet.core.checkpoints import Checkpoint
 from qfleet.core.errors import Damaged
 from qfleet.core.meters import Timer
+from qfleet.core.schedules import horizon
 from qfleet.exploration import make_replay_rules
 from qfleet.exploration.bonus import Bonus, head_rewards, reward_unit
 from qfleet.exploration.pictures import Novelty, novelty_of
@@ -171,10 +172,10 @@ class Ingest:
     def _unpack(self, record: Record, segment: Segment, retired_label: int | None) -> Arrival:
         settings, label = self._settings, self.rules.label(segment, record.serial)
         self.bonus.remember(segment, record.bonuses)
-        size, gammas = len(record.encoded_segment), np.array(settings.gammas)
+        size, (n_steps, gammas) = len(record.encoded_segment), horizon(settings, record.steps)
         rewards = head_rewards(segment.rewards, record.bonuses, settings)
         transitions = to_transitions(
-            segment, size, rewards, gammas, settings.n_steps, label.horizon_steps
+            segment, size, rewards, gammas, settings.longest_n_steps, label.horizon_steps or n_steps
         )
         transitions["label"] = label.number
         frames = segment.frames if self._window.cache.capacity else None

@@ -13,6 +13,7 @@ from itertools import accumulate
 import numpy as np
 
 from qfleet.core import Array, Settings
+from qfleet.core.schedules import horizon
 from qfleet.exploration.rules import Label
 from qfleet.replay.index import ReplayIndex
 from qfleet.replay.segment import Ending, Segment
@@ -34,13 +35,15 @@ class MonteCarloTargets:
         value_of: Callable[[Array], Array],
         state: dict[str, list[float]] | None = None,
     ) -> None:
-        self._share, self._gammas = settings.learner.monte_carlo_share, np.array(settings.gammas)
+        self._settings, self._share = settings, settings.learner.monte_carlo_share
         # By serial number, the values that ended returns. A later network would give others.
         self._tails = {int(serial): tail for serial, tail in (state or {}).items()}
         self._index, self._value_of = index, value_of
         self._open: dict[tuple[int, int], _Episode] = {}
 
-    def add(self, segment: Segment, serial: int, rewards: Array, label: Label) -> None:
+    def add(
+        self, segment: Segment, serial: int, rewards: Array, label: Label, steps: int = 0
+    ) -> None:
         """`rewards` are those of the segment's transitions, which are the index's newest."""
         if not (self._share or label.bounds_of):
             return
@@ -54,12 +57,14 @@ class MonteCarloTargets:
         episode.next_step, episode.added_when_last_heard = first_step + len(rewards), index.added
         if segment.ending == Ending.CONTINUES:
             self._open[env] = episode
-        elif segment.ends_episode:
+        elif segment.ending != Ending.ABANDONED:
             numbers, rewards = np.concatenate(episode.numbers), np.concatenate(episode.rewards)
+            _, gammas = horizon(self._settings, steps)
             if self._share:
-                self._mix(numbers, rewards, segment, serial)
+                returns = _returns(rewards, gammas, self._tail(segment, serial))
+                index.mix_returns(numbers, returns, self._share)
             if label.bounds_of:
-                bounds = label.bounds_of(self._returns(rewards, np.zeros(len(self._gammas))))
+                bounds = label.bounds_of(_returns(rewards, gammas, np.zeros(len(gammas))))
                 is_bounded = np.isfinite(bounds).any(axis=1)
                 index.set_bounds(numbers[is_bounded], bounds[is_bounded])
             self._forget_lost_episodes()
@@ -68,22 +73,22 @@ class MonteCarloTargets:
         self._tails = {serial: it for serial, it in self._tails.items() if serial >= oldest_serial}
         return {str(serial): tail for serial, tail in self._tails.items()}
 
-    def _mix(self, numbers: Array, rewards: Array, last: Segment, serial: int) -> None:
+    def _tail(self, last: Segment, serial: int) -> Array:
         """What a time limit cut off is the last state's value."""
-        tail = np.zeros(len(self._gammas))
-        if last.ending == Ending.TIME_LIMIT:
-            if serial not in self._tails:
-                self._tails[serial] = self._value_of(last.last_observation).tolist()
-            tail = np.array(self._tails[serial])
-        self._index.mix_returns(numbers, self._returns(rewards, tail), self._share)
-
-    def _returns(self, rewards: Array, tail: Array) -> Array:
-        """G[t] = r[t] + gamma G[t+1]"""
-        backwards = accumulate(rewards[::-1], lambda g, r: r + self._gammas * g, initial=tail)
-        return np.array(list(backwards))[:0:-1]
+        if last.ending != Ending.TIME_LIMIT:
+            return np.zeros(self._settings.heads)
+        if serial not in self._tails:
+            self._tails[serial] = self._value_of(last.last_observation).tolist()
+        return np.array(self._tails[serial])
 
     def _forget_lost_episodes(self) -> None:
         oldest_number = self._index.added - len(self._index)
         for env, episode in list(self._open.items()):
             if episode.added_when_last_heard < oldest_number:
                 del self._open[env]
+
+
+def _returns(rewards: Array, gammas: Array, tail: Array) -> Array:
+    """G[t] = r[t] + gamma G[t+1]"""
+    backwards = accumulate(rewards[::-1], lambda g, r: r + gammas * g, initial=tail)
+    return np.array(list(backwards))[:0:-1]

@@ -59,7 +59,8 @@ class Window:
             self._kept_segment_ends.popleft()
         if retired_label is not None:
             self.index.retire(retired_label)
-        self._monte_carlo.add(segment, record.serial, rewards[: len(transitions)], label)
+        own_rewards = rewards[: len(transitions)]
+        self._monte_carlo.add(segment, record.serial, own_rewards, label, record.steps)
         return evicted
 
     def get_state(self, oldest_serial: int) -> dict[str, Any]:

@@ -6,29 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from qfleet.agent.networks import Inputs, QNetwork
+from qfleet.agent.networks import Inputs, QNetwork, Values
 from qfleet.core import NOVELTY
 from qfleet.learner.device.batches import RawBatch
 
 # What the learner reads from each update. Any other scalar is only charted, and may be NaN.
 READINGS = "priorities", "td_loss", "gradient_norm"
-
-
-class Values(NamedTuple):
-    """Taken together, since a sync can change the network's scale before they are used."""
-
-    predictions: Tensor
-    q: Tensor
-    support: Tensor
-
-    @classmethod
-    def of(cls, network: QNetwork, inputs: Inputs) -> "Values":
-        predictions = network.predict(inputs)
-        return cls(predictions, network.q_values(predictions), network.support)
-
-    def mean_q(self, actions: Tensor) -> dict[str, Tensor]:
-        means = taken(self.q.detach(), actions).mean(dim=0).unbind()
-        return dict(zip(["q_values", "novelty_q_values"], means, strict=False))
 
 
 class Batch(NamedTuple):
@@ -76,6 +59,11 @@ def taken(predictions: Tensor, actions: Tensor) -> Tensor:
     return predictions.take_along_dim(places, dim=2).squeeze(2)
 
 
+def mean_q(values: Values, actions: Tensor) -> dict[str, Tensor]:
+    means = taken(values.q.detach(), actions).mean(dim=0).unbind()
+    return dict(zip(["q_values", "novelty_q_values"], means, strict=False))
+
+
 def best_actions(q: Tensor, reward_unit: Tensor) -> Tensor:
     """argmax_a Q(s', a) for score. Novelty follows what is best for both heads together."""
     score, novelty = q[:, :NOVELTY], q[:, NOVELTY:]
@@ -91,16 +79,16 @@ def bootstrap(batch: Batch, online: QNetwork) -> tuple[Values, Tensor]:
     settings, inputs = online.settings, batch.next_observations
     if settings.network.is_users:  # It may have dropout, or keep statistics of its batches.
         online.eval()
-    predictions, q, support = batch.next_values or Values.of(online, inputs)
+    q, distributions, support = batch.next_values or online.predict(inputs)
     chooser = q = online.optimistic(q, inputs)
     if settings.learner.double:
-        latest = Values.of(online, inputs)
+        latest = online.predict(inputs)
         chooser = online.optimistic(latest.q, inputs)
         if settings.bonus.has("online-bootstrap"):  # Novelty is gone before the next sync.
             q = torch.cat([q[:, :NOVELTY], chooser[:, NOVELTY:]], dim=1)
-            predictions = torch.cat(
-                [predictions[:, :NOVELTY], latest.predictions[:, NOVELTY:]], dim=1
-            )
+            if distributions.shape[1] > NOVELTY:
+                novelty = latest.distributions[:, NOVELTY:]
+                distributions = torch.cat([distributions[:, :NOVELTY], novelty], dim=1)
     if settings.network.is_users:
         online.train()
-    return Values(predictions, q, support), best_actions(chooser, batch.reward_unit)
+    return Values(q, distributions, support), best_actions(chooser, batch.reward_unit)

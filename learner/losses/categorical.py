@@ -6,18 +6,18 @@ from torch.nn import functional
 from qfleet.agent.networks import QNetwork
 from qfleet.core import SCORE
 
-from .batch import Batch, Loss, Values, bootstrap, taken
+from .batch import Batch, Loss, bootstrap, mean_q, taken
 
 
 def categorical_loss(batch: Batch, online: QNetwork, _: QNetwork) -> Loss:
     next_values, next_actions = bootstrap(batch, online)
-    probabilities = taken(next_values.predictions, next_actions).exp()
+    probabilities = taken(next_values.distributions, next_actions).exp()
     moved = batch.returns[..., None] + batch.discounts[..., None] * next_values.support
-    targets, cut = projected(moved, probabilities, online.support)
-    values = Values.of(online, batch.observations)
-    kl = functional.kl_div(taken(values.predictions, batch.actions), targets, reduction="none")
+    values = online.predict(batch.observations)
+    targets, cut = projected(moved, probabilities, values.support)
+    kl = functional.kl_div(taken(values.distributions, batch.actions), targets, reduction="none")
     losses = (kl.sum(dim=2) * batch.head_weights).sum(dim=1)
-    scalars = values.mean_q(batch.actions) | {"cut_off": cut[:, SCORE]}
+    scalars = mean_q(values, batch.actions) | {"cut_off": cut[:, SCORE]}
     return Loss(losses, losses.abs(), scalars, (moved * probabilities).sum(dim=2))
 
 

@@ -8,10 +8,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from qfleet.agent.networks import QNetwork
-from qfleet.core import QfleetError
+from qfleet.core import NOVELTY, SCORE, QfleetError
 
-from .batch import Batch, Loss, Values, bootstrap, taken
+from .batch import Batch, Loss, bootstrap, mean_q, taken
 from .categorical import categorical_loss
+from .histogram import histogram_loss
+from .quantile import quantile_regression, quantile_targets
 
 
 def huber(errors: Tensor) -> Tensor:
@@ -36,18 +38,22 @@ def regression(
     targets: Tensor,
     penalty: Callable[[Tensor], Tensor] | None = None,
 ) -> Loss:
-    """Moves Q(s, a) to the targets: by the Huber loss on clipped rewards, or else the squared."""
-    if online.settings.network.atoms > 1:
-        raise QfleetError("a regression learns plain values: set network.atoms to 1")
+    """Moves Q(s, a) to the targets: by the Huber loss on clipped rewards, or else the squared.
+
+    Where the score's values are histograms, those are moved by HL-Gauss.
+    """
+    if online.settings.network.learns_distributions:
+        raise QfleetError("a regression learns means: set network.atoms and network.quantiles to 1")
     penalty = penalty or (huber if online.settings.clip_rewards else squared)
-    values = Values.of(online, batch.observations)
+    values = online.predict(batch.observations)
     errors = (targets - taken(values.q, batch.actions)) / online.value_scale.T
-    return Loss(
-        losses=(penalty(errors) * batch.head_weights).sum(dim=1),
-        priorities=(errors.abs() * batch.head_weights).sum(dim=1),
-        scalars=values.mean_q(batch.actions),
-        targets=targets,
-    )
+    losses, scalars = penalty(errors), mean_q(values, batch.actions)
+    if online.settings.network.bins > 1:
+        predicted = taken(values.distributions, batch.actions)[:, SCORE]
+        kl, scalars["cut_off"] = histogram_loss(predicted, targets[:, SCORE], values.support[SCORE])
+        losses = torch.cat([kl[:, None], losses[:, NOVELTY:]], dim=1)
+    priorities = (errors.abs() * batch.head_weights).sum(dim=1)
+    return Loss((losses * batch.head_weights).sum(dim=1), priorities, scalars, targets)
 
 
 def td_loss(
@@ -58,6 +64,8 @@ def td_loss(
 ) -> Loss:
     if online.settings.network.atoms > 1:
         return categorical_loss(batch, online, target)
+    if online.settings.network.quantiles > 1:
+        return quantile_regression(batch, online, quantile_targets(batch, online))
     return regression(batch, online, td_targets(batch, online), penalty)
 
 

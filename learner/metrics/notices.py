@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 class Notices:
     def __init__(self, network: NetworkSettings, env_errors: int) -> None:
         self._network = network
-        self._watches_support = network.atoms > 1 and not network.scale_values
+        self._watches_support = network.support_size > 1 and not network.scale_values
         self.env_errors = env_errors
 
     def note_env_error(self, cause: str) -> None:

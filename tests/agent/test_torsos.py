@@ -24,7 +24,8 @@ class Scaled(Sequential):
 def make(settings, spaces):
     return {}
 """
-END = "ReLU(), Flatten(), LazyLinear(32), ReLU()"
+FIRST, HIDDEN = "Conv2d(4, 16, 8, 4), ReLU()", "Flatten(), LazyLinear(32), ReLU()"
+END = f"ReLU(), {HIDDEN}"
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,10 @@ END = "ReLU(), Flatten(), LazyLinear(32), ReLU()"
     [
         (f"Sequential(Conv2d(4, 16, 12, 8), ReLU(), Conv2d(16, 32, 5, 3), {END})", True, True),
         (f"Sequential(Conv2d(4, 16, 4, 12), ReLU(), Conv2d(16, 16, 1), {END})", True, True),
+        (f"Sequential({FIRST}, MaxPool2d(4, 3), MaxPool2d(2), {HIDDEN})", True, True),
+        (f"Sequential({FIRST}, MaxPool2d(3, ceil_mode=True), {HIDDEN})", False, False),
+        (f"Sequential({FIRST}, MaxPool2d(3, padding=1), {HIDDEN})", False, False),
+        (f"Sequential({FIRST}, Conv2d(16, 5, 3), ReLU(), MaxPool2d(3), {HIDDEN})", True, False),
         (f"Sequential(Conv2d(4, 7, 8, 4), ReLU(), Conv2d(7, 9, 5, 2), {END})", True, False),
         (f"Sequential(Conv2d(4, 16, 8, 8, bias=False), {END})", True, False),
         (f"Sequential(Conv2d(4, 16, 8, 8), {END}, Linear(32, 32))", True, False),
@@ -61,7 +66,8 @@ def test_a_torso_trains_and_acts_as_it_was_trained(qfleet, layers, finds_windows
     actor.load_weights(Weights.pack(0, dqn.online.get_state(), halves=False).safetensors)
     network = dqn.online.eval()
     with torch.no_grad():
-        plain = scaled_pixels(batch.observations.flatten(2), network.mean_frame, 1 / 32, None)
+        pixels = batch.observations.flatten(2)
+        plain = scaled_pixels(pixels, network.mean_frame, 1 / 32, None, is_background=True)
         expected, trained = network(plain), network(network.inputs(batch.observations))
     for found in trained, actor.head_values(batch.observations.numpy()):
         np.testing.assert_allclose(found, expected, atol=1e-3)
@@ -69,3 +75,11 @@ def test_a_torso_trains_and_acts_as_it_was_trained(qfleet, layers, finds_windows
         finds_windows,
         is_compiled,
     )
+
+
+def test_a_plain_torso_with_quantiles_acts_through_its_own_network(qfleet):
+    Path("torso.py").write_text(TORSO.format(f"Sequential({FIRST}, {HIDDEN})"))
+    settings = preset_settings("pong", {"network.torso": "torso:make", "network.quantiles": 4})
+    actor = make_acting_policy(settings, CATCH, np.random.default_rng(0))
+    actor.load_weights(Weights.pack(0, DQN(settings, CATCH, CPU).online.get_state()).safetensors)
+    assert actor.head_values(random_batch().observations.numpy()).shape == (8, 2, 3)

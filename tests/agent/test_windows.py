@@ -8,6 +8,7 @@ from qfleet.agent.cpu.windows import _HASH_FACTORS, _distinct
 from qfleet.agent.networks import QNetwork, scaled_pixels
 from tests.helpers import CATCH, random_batch, small_settings
 
+BACKGROUND = {"network.background": True}
 SHIFTS = torch.tensor([[0, 0], [0, 0], [4, -4], [-3, 1], [0, 4], [0, -1]])
 
 
@@ -21,15 +22,16 @@ def sprites():
 
 
 @pytest.mark.parametrize("observations", [sprites(), random_batch(6).observations])
-@pytest.mark.parametrize("torso", ["small", "nature"])
-@pytest.mark.parametrize("normalize", [True, False])
-def test_values_and_gradients_are_those_of_a_whole_pass(observations, torso, normalize):
-    changes = {"network.torso": torso, "network.normalize": normalize}
+@pytest.mark.parametrize("torso", ["small", "pooled", "nature"])
+@pytest.mark.parametrize("centring", [{}, {"network.normalize": False}, BACKGROUND])
+def test_values_and_gradients_are_those_of_a_whole_pass(observations, torso, centring):
+    changes = centring | {"network.torso": torso}
     torch.manual_seed(0)
     network = QNetwork(small_settings(changes), CATCH)
     network.fit_inputs(observations)
     offsets = SHIFTS @ torch.tensor([84, 1])
-    whole = scaled_pixels(observations.flatten(2), network.mean_frame, network.input_scale, offsets)
+    arguments = network.mean_frame, network.input_scale, offsets, network.has_background
+    whole = scaled_pixels(observations.flatten(2), *arguments)
     results = []
     for inputs in whole, network.inputs(observations, SHIFTS):
         network.zero_grad()
@@ -47,6 +49,14 @@ def test_a_repeated_observation_adds_no_window_and_a_changed_pixel_only_its_own(
     observations[2, 1, 0, 0] ^= 1
     first, later = network.inputs(observations)
     assert [len(it) for it in (first, *later)] == [20 * 20 + 1, 9 * 9 + 1, 7 * 7 + 1, 3]
+
+
+def test_a_background_is_one_window_however_it_is_shifted():
+    network = QNetwork(small_settings(BACKGROUND), CATCH)
+    still = random_batch(1).observations[:, :1].repeat(6, 4, 1, 1)
+    network.fit_inputs(still)
+    first, later = network.inputs(still, SHIFTS)
+    assert [len(it) for it in (first, *later)] == [1, 1, 1, 6] and not first.any()
 
 
 def test_windows_with_the_same_hash_stay_apart():

@@ -12,9 +12,10 @@ import pytest
 
 from qfleet.agent import load_policy
 from qfleet.cli.main import main
-from qfleet.core.run_folder import RunFolder
+from qfleet.core.run_folder import RunFolder, with_config_file
 from qfleet.core.settings import changed
 from qfleet.core.status import saved_status
+from qfleet.deploy.plan.recipe import settle
 from qfleet.experiments import Run
 from tests.helpers import ROOT, Pipeline, logged_segments
 
@@ -44,3 +45,13 @@ def test_a_run_resumes_with_its_replay_and_its_episodes(run, address):
     assert pipeline.run_to(before.steps + 500).stop().learner.dqn.updates > before.updates > 0
     assert [it.id for it in logged_segments(folder)[: len(segments)]] == [it.id for it in segments]
     np.testing.assert_array_equal(Run(run).episodes()[: len(episodes)], episodes)
+
+
+@pytest.mark.parametrize("run", ["pong"], indirect=True)
+def test_a_run_keeps_its_recipe_when_resumed_and_when_its_settings_start_another(run):
+    folder = RunFolder(Path(run))
+    for given, saved in ({}, folder.read_settings()), (with_config_file({}, folder.config), None):
+        settings = settle(given, saved)
+        assert settings == folder.read_settings() and settings.preset == "quick"
+        assert (settings.network.bins, settings.first_n_steps) == (1, settings.n_steps)
+        assert not (settings.life_is_terminal or settings.network.background)

@@ -33,6 +33,8 @@ from tests.helpers import (
 
 RAINBOW_PARTS = {"network.noisy": True, "network.atoms": 11}
 SCALED = {"network.scale-values": True}
+BINS = SCALED | {"network.bins": 11, "network.background": True}
+QUANTILES = {"network.quantiles": 4, "learner.loss": "munchausen"}
 
 
 def losses(make, device=CPU, changes=None, updates=8):
@@ -105,7 +107,7 @@ def test_the_ring_gathers_the_newest_frames_across_its_seam(device):
     np.testing.assert_array_equal(cache.stacks(firsts).cpu(), frames[firsts[:, None] + range(4)])
 
 
-@pytest.mark.parametrize("changes", [{}, RAINBOW_PARTS, SCALED])
+@pytest.mark.parametrize("changes", [{}, RAINBOW_PARTS, SCALED, BINS, QUANTILES])
 def test_the_update_compiles_as_one_graph_and_gives_the_same_losses(caplog, changes):
     compiled = losses(lambda dqn: CompiledStep(dqn, backend="aot_eager"), changes=changes)
     assert compiled == pytest.approx(losses(EagerStep, changes=changes), rel=1e-3)
@@ -121,7 +123,16 @@ def test_an_update_that_does_not_compile_still_runs(caplog):
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, RAINBOW_PARTS, SCALED, SCALED | RAINBOW_PARTS, {"learner.optimizer": "rmsprop"}]
+    "changes",
+    [
+        {},
+        RAINBOW_PARTS,
+        SCALED,
+        SCALED | RAINBOW_PARTS,
+        BINS,
+        QUANTILES,
+        {"learner.optimizer": "rmsprop"},
+    ],
 )
 def test_nothing_in_an_update_reads_from_the_device(changes):
     class Watch(TorchDispatchMode):
@@ -160,6 +171,8 @@ def test_mixed_precision_is_close_to_full_precision(device, monkeypatch):
         ("rmsprop", {}),
         ("adam", RAINBOW_PARTS),
         ("adam", SCALED),
+        ("adam", BINS),
+        ("adam", QUANTILES),
         ("adam", SCALED | RAINBOW_PARTS),
     ],
 )

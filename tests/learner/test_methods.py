@@ -260,7 +260,8 @@ def test_the_papers_schedules():
 @pytest.mark.parametrize(
     ("env", "name"),
     [
-        *(("pong", name) for name in ("nature", "apex", "rainbow", "dqn-cts")),
+        *(("pong", name) for name in ("nature", "apex", "rainbow", "btr", "dqn-cts")),
+        ("breakout", "quick"),
         *(("CartPole-v1", name) for name in ("mlp", "linear", "rainbow")),
         *(("FrozenLake-v1", name) for name in ("tabular", "td0", "quick")),
     ],
@@ -274,7 +275,7 @@ def test_each_preset_trains_and_resumes(tmp_path, address, env, name):
     }
     settings = preset_settings(env, small | {"preset": name, "replay.capacity": 1000})
     settings = replace(
-        settings, replay=replace(settings.replay, ratio=min(settings.replay.ratio, 0.5))
+        settings, replay=replace(settings.replay, ratio=min(settings.replay.ratio, 0.2))
     )
     before = Pipeline(settings, tmp_path, address).run_to(400).stop().learner.dqn
     after = Pipeline(settings, tmp_path, address).stop().learner.dqn

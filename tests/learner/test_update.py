@@ -144,11 +144,12 @@ def test_the_policy_is_a_running_average_of_the_online_network():
         )
 
 
-@pytest.mark.parametrize("torso", ["small", "nature"])
+@pytest.mark.parametrize("torso", ["small", "pooled", "nature", "impala"])
 def test_the_network_sees_every_corner_of_the_frame(torso):
-    inputs = torch.randn(8, 4, 84, 84, requires_grad=True)
+    inputs = torch.randn(16, 4, 84, 84, requires_grad=True)
     QNetwork(small_settings({"network.torso": torso}), CATCH)(inputs).sum().backward()
-    assert inputs.grad.abs().sum(dim=(0, 1)).all()
+    seen = inputs.grad.abs().sum(dim=(0, 1))
+    assert seen[::83, ::83].all() and (seen.all() or torso in ("pooled", "impala"))
 
 
 def test_the_nature_network_has_the_papers_size():

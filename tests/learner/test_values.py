@@ -84,7 +84,8 @@ def test_a_new_scale_leaves_the_values_as_they_were(changes):
 @pytest.mark.parametrize(
     ("env", "changes", "is_scaled"),
     [
-        ("pong", {}, False),
+        ("pong", {}, True),
+        ("pong", {"network.bins": 1}, False),
         ("pong", {"preset": "rainbow"}, False),
         ("pong", {"clip-rewards": False}, True),
         ("pong", DISTRIBUTION, True),

@@ -102,7 +102,7 @@ def test_a_part_trains_is_charted_and_resumes(address, env, changes, tag):
 
 
 def constant_dqn(loss, online, target):
-    changes = {"learner.loss": loss, "bonus.beta": 0, "network.dueling": False}
+    changes = {"learner.loss": loss, "bonus.beta": 0, "network.dueling": False, "network.bins": 1}
     dqn = DQN(preset_settings("pong", changes), Spaces(2), CPU)
     for network, values in (dqn.online, online), (dqn.target, target):
         network.output.weight.data.zero_()
