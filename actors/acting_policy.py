@@ -14,7 +14,8 @@ def make_acting_policy(
 ) -> "ActingPolicy":
     policy = ExploringPolicy(settings, spaces, rng)
     is_plain = settings.network.quantiles == 1 and not settings.network.noisy
-    return LeanPolicy(policy.network) if is_plain and can_compile(policy.network.torso) else policy
+    has_kernels = spaces.kind == "image" and can_compile(policy.network.torso)
+    return LeanPolicy(policy.network) if is_plain and has_kernels else policy
 
 
 class ExploringPolicy(Policy):

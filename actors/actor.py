@@ -42,7 +42,7 @@ class Actor:
         hold_seconds: float = HOLD_SECONDS,
         must_stop: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._settings, self._name = settings, name
+        self._settings, self._spaces, self._name = settings, spaces, name
         self._hold_seconds, self._must_stop = hold_seconds, must_stop
         self._store, self._control = SegmentStore(address), Control(address)
         self._weights = WeightsChannel(address)
@@ -96,8 +96,9 @@ class Actor:
         # Loading many ROMs takes long. A simulator's guard announces its own starts.
         self._heartbeats.beat(is_starting=is_atari(self._settings.env))
         guard, hold_seconds = self._heartbeats.guard, self._hold_seconds
+        task = self._settings, self._spaces
         self._rollout = Rollout(
-            self._settings, assignment, steps, self._ids, self._signal, guard, hold_seconds
+            *task, assignment, steps, self._ids, self._signal, guard, hold_seconds
         )
         self._tick_started = time.monotonic()
         return self._rollout

@@ -14,7 +14,7 @@ from qfleet.envs.gymnasium_envs import GymnasiumEnvs
 from qfleet.envs.pictures import layout_of, observations_of, picture_of, to_png
 from qfleet.envs.registry import make_envs, seed_number
 from qfleet.envs.trial import Trial
-from qfleet.envs.vector import Envs
+from qfleet.envs.vector import Envs, joined_masks
 from qfleet.exploration.behaviour import epsilon_greedy
 from qfleet.replay.channels.control import EvaluationResult
 
@@ -77,7 +77,9 @@ class Evaluation:
             self._start_next()
         observations = np.concatenate([running.env.observations for running in self._running])
         values = self._policy.q_values(observations)
-        actions = epsilon_greedy(values, self._policy.settings.eval.epsilon, self._rng)
+        masks = [None if it.env.masks is None else it.env.masks[0] for it in self._running]
+        epsilon = self._policy.settings.eval.epsilon
+        actions = epsilon_greedy(values, epsilon, self._rng, joined_masks(masks))
         for running, action in zip(list(self._running), actions, strict=True):
             outcome = running.env.step(np.array([action]))
             self.scores[running.number] += float(outcome.rewards[0])

@@ -28,7 +28,7 @@ def render(
     bonuses = deque[float](maxlen=_BONUS_STEPS_SHOWN)
     while True:
         screen, q = _enlarged(env.screen()), policy.q_values(env.envs.observations)
-        actions = epsilon_greedy(q, policy.settings.eval.epsilon, rng)
+        actions = epsilon_greedy(q, policy.settings.eval.epsilon, rng, masks := env.envs.masks)
         outcome = env.envs.step(actions)
         score += float(outcome.rewards[0])
 
@@ -36,7 +36,8 @@ def render(
         picture.paste(screen, (0, (_HEIGHT - screen.height) // 2))
         draw, left = ImageDraw.Draw(picture), screen.width + _MARGIN
         draw.text((left, _MARGIN), f"score {score:,.6g}", _TEXT, _FONT)
-        _draw_values(draw, left, q[0], int(actions[0]), env.action_names)
+        allowed = np.arange(q.size) if masks is None else masks[0].nonzero()[0]
+        _draw_values(draw, left, q[0], allowed, int(actions[0]), env.action_names)
         if bonus_of:
             bonuses.append(bonus_of(outcome.frames))
             _draw_bonuses(draw, left, bonuses)
@@ -62,11 +63,11 @@ def _enlarged(pixels: Array | None) -> Image.Image:
 
 
 def _draw_values(
-    draw: ImageDraw.ImageDraw, left: int, q: Array, chosen: int, names: list[str]
+    draw: ImageDraw.ImageDraw, left: int, q: Array, allowed: Array, chosen: int, names: list[str]
 ) -> None:
     """The bars run from the lowest value shown to the highest, since values differ by little."""
     draw.text((left, _MARGIN + 1.5 * _LINE), "Q-values", _TEXT, _FONT)
-    shown = np.sort(np.argsort(-q)[:_MOST_ACTIONS_SHOWN])
+    shown = np.sort(allowed[np.argsort(-q[allowed])][:_MOST_ACTIONS_SHOWN])
     shares = (q[shown] - q[shown].min()) / (np.ptp(q[shown]) or 1)
     for row, (action, share) in enumerate(zip(shown, shares, strict=True)):
         top, is_chosen = _MARGIN + (row + 2.7) * _LINE, action == chosen

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from qfleet.core import Settings
+from qfleet.core import Settings, Spaces
 from qfleet.core.schedules import epsilons
 from qfleet.envs.guard import Guard
 from qfleet.envs.registry import make_envs
 from qfleet.exploration import make_behaviour
+from qfleet.exploration.behaviour import random_actions
 from qfleet.replay.builder import SegmentBuilder
 from qfleet.replay.channels.control import Assignment
 from qfleet.replay.segment import Ending, Segment, SegmentId
@@ -28,6 +29,7 @@ class Rollout:
     def __init__(
         self,
         settings: Settings,
+        spaces: Spaces,
         assignment: Assignment,
         steps: int,
         ids: Iterator[SegmentId],
@@ -52,7 +54,7 @@ class Rollout:
         self._behaviour = make_behaviour(settings, self.numbers, self._fleet_envs, self._rng)
         sizes = settings.replay.segment_steps, settings.longest_n_steps
         self._builders = [
-            SegmentBuilder(self._envs.spaces, ids, slot, number, *sizes) for number in self.numbers
+            SegmentBuilder(spaces, ids, slot, number, *sizes) for number in self.numbers
         ]
         for i in range(len(self.numbers)):
             self._begin_episode(i)
@@ -61,13 +63,15 @@ class Rollout:
         """Step every environment once, at random if there is no policy yet."""
         envs = self._envs
         if policy is None:
-            actions = self._rng.integers(envs.spaces.num_actions, size=len(self.numbers))
+            actions = random_actions(
+                len(self.numbers), envs.spaces.num_actions, self._rng, envs.masks
+            )
         else:
             epsilon = epsilons(self._settings, steps, self._fleet_envs)[self.numbers]
             head_values = policy.head_values(envs.observations)
-            actions = self._behaviour.actions(head_values, epsilon, self.signal)
+            actions = self._behaviour.actions(head_values, envs.masks, epsilon, self.signal)
 
-        frames, rewards, terminated, truncated, places, lost, lost_lives = envs.step(actions)
+        frames, rewards, terminated, truncated, places, lost, lost_lives, masks = envs.step(actions)
         self._behaviour.note(rewards)
         segments, self.last_steps, life_is_terminal = [], 0, self._settings.life_is_terminal
         ends = terminated.tolist(), truncated.tolist()
@@ -78,7 +82,8 @@ class Rollout:
             if i in lost:
                 segment, ending = builder.abandon(), Ending.ABANDONED
             else:
-                segment = builder.add(action, reward, frame, ending, place)
+                mask = None if masks is None else masks[i]
+                segment = builder.add(action, reward, frame, ending, place, mask)
                 self.last_steps += 1
             if segment:
                 segments.append(segment)
@@ -98,4 +103,5 @@ class Rollout:
 
     def _begin_episode(self, i: int) -> None:
         tag = self._behaviour.begin_episode(i, self.signal)
-        self._builders[i].begin_episode(self._envs.observations[i], tag)
+        mask = None if self._envs.masks is None else self._envs.masks[i]
+        self._builders[i].begin_episode(self._envs.observations[i], tag, mask)

@@ -4,9 +4,9 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from qfleet.core.settings import NetworkSettings
-from qfleet.core.spaces import STACK_FRAMES, Spaces
+from qfleet.core.spaces import Shape, Spaces
 
-from .torsos import hidden_layer
+from .torsos import convolutional
 
 CHANNELS, POOLED_SIDE, UNITS = (32, 64, 64), 6, 512
 
@@ -21,13 +21,17 @@ class Residual(nn.Sequential):
         return outputs
 
 
-def impala(settings: NetworkSettings, _: Spaces) -> nn.Module:
+def impala(settings: NetworkSettings, spaces: Spaces) -> nn.Module:
+    return convolutional(settings, spaces, _stages, UNITS)
+
+
+def _stages(shape: Shape) -> tuple[list[nn.Module], int]:
     layers: list[nn.Module] = []
-    for inputs, channels in zip((STACK_FRAMES, *CHANNELS), CHANNELS, strict=False):
+    for inputs, channels in zip((shape[0], *CHANNELS), CHANNELS, strict=False):
         layers += [_convolution(inputs, channels), nn.MaxPool2d(3, stride=2, padding=1)]
         layers += [Residual(channels), Residual(channels)]
     layers += [nn.ReLU(), nn.AdaptiveMaxPool2d(POOLED_SIDE), nn.Flatten()]
-    return nn.Sequential(*layers, *hidden_layer(settings, CHANNELS[-1] * POOLED_SIDE**2, UNITS))
+    return layers, CHANNELS[-1] * POOLED_SIDE**2
 
 
 def _convolution(inputs: int, channels: int) -> nn.Module:

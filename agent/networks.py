@@ -11,6 +11,7 @@ from qfleet.core import NOVELTY, SCORE, QfleetError, Settings
 from qfleet.core.spaces import FRAME_BYTES, FRAME_SHAPE, STACK_FRAMES, Array, Spaces
 
 from .cpu import window_shapes
+from .inputs import PartInputs, Parts, Rows, fitted_scale
 from .layers import make_layers
 from .noisy import NoisyLinear
 from .quantiles import ImplicitQuantiles
@@ -18,7 +19,7 @@ from .quantiles import ImplicitQuantiles
 if TYPE_CHECKING:
     from .cpu.windows import Windows
 
-type Inputs = Tensor | Windows
+type Inputs = Parts | Windows
 
 
 class Values(NamedTuple):
@@ -52,21 +53,26 @@ class QNetwork(nn.Module):
         self.has_background = network.normalize and network.background
         self.torso, self.output = make_layers(network, spaces, self.heads)
         self._distribution_heads = sum(atoms > 1 for atoms in network.atoms_by_head(self.heads))
-        self.window_shapes = window_shapes(self.torso)
+        self.window_shapes = window_shapes(self.torso) if spaces.kind == "image" else ()
         """With these, a CPU computes each distinct window once. Without, PyTorch does all."""
         kinds = NoisyLinear, ImplicitQuantiles
         self._noisy_layers = [it for it in self.modules() if isinstance(it, kinds)]
         if spaces.kind == "image":
             self.register_buffer("mean_frame", torch.zeros(FRAME_BYTES))
-        elif spaces.kind != "discrete":
-            self.register_buffer("mean_frame", torch.zeros(spaces.frame_shape))
-            self.register_buffer("frame_scale", torch.ones(spaces.frame_shape))
+        elif spaces.kind in ("vector", "features"):
+            dtype = getattr(torch, spaces.frame_dtype)
+            self.register_buffer("mean_frame", torch.zeros(spaces.frame_shape, dtype=dtype))
+            self.register_buffer("frame_scale", torch.ones_like(self.mean_frame))
+        self.parts = PartInputs(spaces, network.normalize) if spaces.parts else None
+        self.rows = Rows(spaces.size) if spaces.kind == "hashed" else None
         atoms = torch.linspace(network.min_value, network.max_value, network.support_size)
         self.register_buffer("atoms", atoms, persistent=False)
         self.register_buffer("value_shift", torch.zeros(self.heads, 1), network.scale_values)
         self.register_buffer("value_scale", torch.ones(self.heads, 1), network.scale_values)
         if network.is_table:
-            self.register_buffer("visits", torch.zeros(spaces.size, spaces.num_actions).long())
+            self.register_buffer(
+                "visits", torch.zeros(spaces.table_rows, spaces.num_actions).long()
+            )
         # A user's torso may take a view that only the usual memory order allows.
         is_known = bool(self.window_shapes) or not network.is_users
         self._is_channels_last = is_convolutional and is_known
@@ -79,12 +85,12 @@ class QNetwork(nn.Module):
 
     def features(self, inputs: Inputs) -> Tensor:
         """The torso's output, as (batch, feature)."""
-        if not isinstance(inputs, Tensor):
+        if isinstance(inputs, Tensor):
+            inputs = inputs if self._is_channels_last else inputs.contiguous()
+        elif not isinstance(inputs, dict):
             return inputs.through(self.torso)
-        with torch.autocast(
-            inputs.device.type, torch.bfloat16, self._is_mixed, cache_enabled=False
-        ):
-            hidden: Tensor = self.torso(inputs if self._is_channels_last else inputs.contiguous())
+        with torch.autocast(self.atoms.device.type, torch.bfloat16, self._is_mixed, False):
+            hidden: Tensor = self.torso(inputs)
         # In full precision, since actions' values can differ by less than bfloat16's rounding.
         return hidden.float() if self._is_mixed else hidden
 
@@ -134,8 +140,11 @@ class QNetwork(nn.Module):
         """Observations as `forward` takes them. Each image is rolled by its (down, right) shift."""
         if self.spaces.kind == "discrete":
             return observations
+        if coder := self.parts or self.rows:
+            inputs: Parts = coder(observations)
+            return inputs
         if self.spaces.kind != "image":
-            scaled = (observations - self.mean_frame) * self.frame_scale
+            scaled = ((observations - self.mean_frame) * self.frame_scale).float()
             # A number that hardly moved in the warm-up may later move a million times as far.
             return scaled.asinh() if self.settings.network.normalize else scaled
         pixels = observations.reshape(len(observations), STACK_FRAMES, FRAME_BYTES)
@@ -148,14 +157,16 @@ class QNetwork(nn.Module):
         return scaled_pixels(*arguments)
 
     def fit_inputs(self, observations: Tensor) -> None:
-        if not self.settings.network.normalize or self.spaces.kind == "discrete":
+        if not self.settings.network.normalize or self.spaces.table_rows:
             return
-        if self.spaces.kind == "image":
+        if self.parts:
+            self.parts.fit(observations)
+        elif self.spaces.kind == "image":
             frames = observations[:, -1].flatten(1).float()
             self.mean_frame[:] = frames.median(0).values if self.has_background else frames.mean(0)
         else:
             spread, self.mean_frame[:] = torch.std_mean(observations, dim=0)
-            self.frame_scale[:] = torch.where(spread > 1e-6, 1 / spread, 1)
+            self.frame_scale[:] = fitted_scale(spread, self.mean_frame)
 
     def get_state(self) -> dict[str, Array]:
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}

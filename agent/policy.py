@@ -14,12 +14,13 @@ from qfleet.core.checkpoints import load_best, load_checkpoint
 from qfleet.core.config import to_settings
 from qfleet.core.exports import Export
 from qfleet.core.run_folder import RunFolder
+from qfleet.core.spaces import greedy
 
-from .networks import QNetwork
+from .networks import Inputs, QNetwork
 
 
 class Policy:
-    """Takes batches of observations: state numbers, vectors, or uint8 stacks of 4 x 84 x 84."""
+    """Takes batches of observations, as `Adapter` gives them and as `spaces` describes them."""
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         self.settings = settings
@@ -29,16 +30,20 @@ class Policy:
         """How many a loaded policy was trained for."""
         self.is_trained = True
 
-    def act(self, observations: npt.ArrayLike) -> Array:
-        """The action with the best expected score, for each observation."""
-        actions: Array = self.q_values(observations).argmax(axis=1)
-        return actions
+    def act(self, observations: npt.ArrayLike, masks: npt.ArrayLike | None = None) -> Array:
+        """For each observation, the best in expected score of the actions that its mask allows."""
+        q = self.q_values(observations)
+        if masks is None:
+            return greedy(q, self._tried_actions(observations) if self.spaces.has_masks else None)
+        allowed = np.asarray(masks, bool)
+        if allowed.shape != q.shape or not allowed.any(axis=1).all():
+            raise ValueError(f"masks should have the shape {q.shape}, and each allow an action")
+        return greedy(q, allowed)
 
     @torch.inference_mode()
     def q_values(self, observations: npt.ArrayLike) -> Array:
         """The score head's values, as (batch, action)."""
-        inputs = self.network.inputs(torch.from_numpy(self._checked(np.asarray(observations))))
-        values: Array = self.network(inputs)[:, SCORE].numpy()
+        values: Array = self.network(self._inputs(observations))[:, SCORE].numpy()
         return values
 
     def load_weights(self, encoded: bytes) -> None:
@@ -48,7 +53,16 @@ class Policy:
         if spaces != self.spaces:
             raise QfleetError(f"the policy is for {self.spaces}, and the environment has {spaces}")
 
-    def _checked(self, batch: Array) -> Array:
+    def _tried_actions(self, observations: npt.ArrayLike) -> Array:
+        """The value of an action that was never allowed means nothing."""
+        if not self.settings.network.is_table:
+            raise ValueError("this policy was trained with action masks, so `act` needs masks=")
+        rows = self._inputs(observations)
+        assert isinstance(rows, torch.Tensor)
+        return self.network.visits[rows].numpy() > 0
+
+    def _inputs(self, observations: npt.ArrayLike) -> Inputs:
+        batch = np.asarray(observations)
         shape, dtype = self.spaces.observation_shape, self.spaces.frame_dtype
         is_castable = np.can_cast(batch.dtype, dtype, "same_kind")
         if batch.ndim == 0 or batch.shape[1:] != shape or not is_castable:
@@ -56,7 +70,7 @@ class Policy:
                 f"observations should be {dtype} of shape ({', '.join(map(str, ['batch', *shape]))}"
                 f"), not {batch.dtype} of shape {batch.shape}"
             )
-        return np.require(batch, dtype, ["C", "W"])
+        return self.network.inputs(torch.from_numpy(np.require(batch, dtype, ["C", "W"])))
 
 
 def load_policy(

@@ -30,6 +30,10 @@ def new_learner(settings: Settings, address: Address) -> Iterator[tuple[Learner,
 def random_play(game: str, steps: int) -> list[Segment]:
     settings = Settings(env=game)
     rollout = Rollout(
-        settings, Assignment(0, 1), 0, (SegmentId(2**63, i) for i in itertools.count())
+        settings,
+        find_spaces(settings),
+        Assignment(0, 1),
+        0,
+        (SegmentId(2**63, i) for i in itertools.count()),
     )
     return [segment for _ in range(steps // settings.games) for segment in rollout.step(None, 0)]

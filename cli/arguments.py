@@ -1,19 +1,23 @@
 """Settings as flags."""
 
 import argparse
+import ast
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import Field
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from qfleet.core import QfleetError, user_code
 from qfleet.core.presets import PRESETS
-from qfleet.core.settings import all_fields
+from qfleet.core.settings import OPTION, all_fields
 
 _COMMON_SETTINGS = (
     *("steps", "minutes", "seed", "actors", "preset", "protocol", "device", "bonus.beta"),
     *("sync", "tensorboard"),
 )
+_TAKE_ENV_OPTIONS = "train", "benchmark", "eval", "video", "solve"
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,7 +28,9 @@ class Parser(argparse.ArgumentParser):
 
     def parse_args(self, args: Sequence[str]) -> argparse.Namespace:  # type: ignore[override]
         words = [re.sub(r"^--[^=]*", lambda flag: flag[0].replace("_", "-"), word) for word in args]
+        env_options = _take_env_options(words) if words[0] in _TAKE_ENV_OPTIONS else {}
         options, unknown = self.parse_known_args(words)
+        options.env_options = env_options
         flags = [word for word in unknown if word.startswith("--")]
         if flags and args[0] in ("train", "benchmark"):
             from qfleet.core.config import unknown_setting
@@ -78,6 +84,7 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
     from qfleet.core.run_folder import with_config_file
 
     flags = {key: value for key, _ in all_fields() if (value := getattr(options, key)) is not None}
+    flags |= options.env_options
     return with_config_file(flags, options.config) if options.config else flags
 
 
@@ -88,6 +95,25 @@ def whole_number(least: int, most: int) -> Any:
         return int(text)
 
     return parse
+
+
+def _take_env_options(words: list[str]) -> dict[str, object]:
+    """Any name may follow the prefix, which is more than argparse can be told."""
+    taken = {}
+    while place := next((i for i, it in enumerate(words) if it.startswith(f"--{OPTION}")), 0):
+        key, equals, text = words.pop(place).removeprefix("--").partition("=")
+        if not equals and (place == len(words) or words[place].startswith("--")):
+            raise QfleetError(f"--{key} needs a value")
+        taken[key] = _typed(text if equals else words.pop(place))
+    return taken
+
+
+def _typed(text: str) -> object:
+    """As JSON or Python would read it, so that neither false nor False is taken for text."""
+    for read in json.loads, ast.literal_eval:
+        with suppress(ValueError, SyntaxError, TypeError):
+            return read(text)
+    return text
 
 
 def _metavar(field: Field[Any]) -> str:

@@ -1,11 +1,11 @@
 """Every command and its flags. Nothing slow is imported here, so `--help` answers at once."""
 
 import os
-from argparse import ArgumentParser
+from argparse import SUPPRESS, ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from qfleet.core.settings import MAX_ACTORS
+from qfleet.core.settings import MAX_ACTORS, OPTION
 
 from .arguments import Parser, ShowVersion, add_setting_flags, add_trust_flag, whole_number
 
@@ -58,6 +58,7 @@ def _add_training(train: ArgumentParser, benchmark: ArgumentParser) -> None:
         if parser is train:
             _add_path(common, "--run", "DIR", "the run folder, new or to resume")
         _add_path(common, "--config", "FILE.toml", "settings, by flag name")
+        _add_env_options(common)
         add_setting_flags(parser, common)
     cluster = train.add_argument_group("other machines (not saved with the run)")
     cluster.add_argument("--listen", metavar="HOST[:PORT]", help="let machines join this one there")
@@ -81,6 +82,8 @@ def _add_managing(*parsers: ArgumentParser) -> None:
 
 def _add_playing(evaluate: ArgumentParser, video: ArgumentParser, export: ArgumentParser) -> None:
     evaluate.add_argument("--env", metavar="ENV", help="play in this environment instead")
+    for parser in evaluate, video:
+        _add_env_options(parser)
     _add_path(video, "--out", "FILE", "an .mp4 or a .gif [the folder's name, with .mp4]")
     _add_number(video, "--steps", 1, 10**8, "the most to record [an episode; in a GIF, 2,000]")
     _add_path(export, "--out", "PATH", "a folder, or a .safetensors file", required=True)
@@ -105,7 +108,14 @@ def _add_results(*parsers: ArgumentParser) -> None:
     source = solve.add_mutually_exclusive_group(required=True)
     source.add_argument("env", nargs="?", metavar="ENV", help="one with a known model, as grid4x3")
     _add_path(source, "--run", "DIR", "estimate the model from this run's replay")
+    _add_env_options(solve)
     solve.add_argument("--gamma", metavar="G", help="the discount [as in training]")
+
+
+def _add_env_options(group: Any) -> None:
+    """For the help alone: `Parser` reads them."""
+    text = "a keyword argument of the environment"
+    group.add_argument(f"--{OPTION}KEY", dest=SUPPRESS, metavar="VALUE", help=text)
 
 
 def _add_servers(group: Any) -> None:

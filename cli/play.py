@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from rich.progress import Progress
 
 from qfleet.core import user_code
+from qfleet.core.config import to_settings, to_values
 from qfleet.core.exports import Export
 from qfleet.core.run_folder import RunFolder
 from qfleet.envs.names import resolve
@@ -74,8 +75,11 @@ def _load_policy(options: argparse.Namespace, other_env: str | None = None) -> "
     policy = load_policy(options.run, options.best)
     user_code.trust([other_env] if other_env else [])
     name, implied = resolve(other_env or policy.settings.env)
-    protocol = implied or policy.settings.protocol
-    policy.settings = replace(policy.settings, env=name, protocol=protocol)
+    # Another environment has other keyword arguments, but Atari's games share theirs.
+    keeps_options = name == policy.settings.env or is_atari(name)
+    saved = policy.settings if keeps_options else replace(policy.settings, env_options={})
+    place = {"env": name, "protocol": implied or saved.protocol}
+    policy.settings = to_settings(to_values(saved) | place | options.env_options)
     policy.check_spaces(find_spaces(policy.settings))
     return policy
 

@@ -33,11 +33,12 @@ def train(options: argparse.Namespace) -> int:
     resume += "".join(f" --{name} {shlex.quote(place)}" for name, place in places.items() if place)
 
     def announce() -> None:
-        rules = settings.protocol if is_atari(settings.env) else launch.spaces
+        rules = f" ({settings.protocol})" * is_atari(settings.env)
         console.print(
-            f"{'Resuming' if launch.is_resume else 'Training'} {settings.env} "
-            f"({rules}) with the {settings.preset} preset on {launch.device}, in {run}"
+            f"{'Resuming' if launch.is_resume else 'Training'} {settings.env}{rules} "
+            f"with the {settings.preset} preset on {launch.device}, in {run}"
         )
+        console.print(f"The policy has {launch.spaces}.")
         if settings.steps <= settings.replay.min_steps:
             console.print("steps is within replay.min-steps, the warm-up: nothing will be learned")
         if not settings.clip_rewards and settings.learner.loss == "huber":

@@ -1,10 +1,12 @@
 """Settings as users write them: dotted keys, from TOML files and flags."""
 
+import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -12,15 +14,17 @@ import tomli_w
 from pydantic import Field, TypeAdapter, ValidationError
 
 from .errors import QfleetError, did_you_mean
-from .settings import EXPLORATION_RULES, Settings, all_fields, changed
+from .settings import EXPLORATION_RULES, OPTION, Settings, all_fields, changed
 from .user_code import CODE_SETTINGS
 
 type Values = dict[str, Any]
 
-FIXED_FOR_A_RUN = [key for key, field in all_fields() if field.metadata.get("is_fixed")]
+_FIELDS = dict(all_fields())
+FIXED_FOR_A_RUN = [key for key, field in _FIELDS.items() if field.metadata.get("is_fixed")]
 _LARGEST_FILE_BYTES = 100_000
 _LEAST_BYTES_PER_STEP = 50
 _LARGEST_COUNT = 10**15
+_MOST_HIDDEN_LAYERS, _MOST_UNITS = 16, 8192
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
 
@@ -73,22 +77,23 @@ def to_settings(values: Values) -> Settings:
 
 
 def unknown_setting(key: str) -> str:
-    known = list(dict(all_fields()))
+    known = [*_FIELDS, f"{OPTION}KEY"]
     same_name = [name for name in known if name.split(".")[-1] == key.split(".")[-1]]
     hint = did_you_mean(key, same_name, cutoff=0) or did_you_mean(key, known)
     return f"unknown setting {key!r}{hint}"
 
 
 def fixed_values(settings: Settings) -> Values:
-    return {key: value for key, value in to_values(settings).items() if key in FIXED_FOR_A_RUN}
+    values = to_values(settings).items()
+    return {key: value for key, value in values if key in FIXED_FOR_A_RUN or key.startswith(OPTION)}
 
 
 def check_resumable(before: Values, wanted: Settings) -> None:
     after = to_values(wanted)
-    for key in before:
-        if before[key] != after[key]:
+    for key in [*before, *(key for key in after if key.startswith(OPTION))]:
+        if before.get(key) != after.get(key):
             raise QfleetError(
-                f"{key} cannot change from {before[key]} to {after[key]} within a run; "
+                f"{key} cannot change from {before.get(key)} to {after.get(key)} within a run; "
                 "keep it as it was, or choose another --run"
             )
 
@@ -111,6 +116,8 @@ def _check_method(settings: Settings) -> None:
         raise QfleetError(
             f"network.dueling and network.noisy need a hidden layer, which {network.torso} lacks"
         )
+    if network.hidden_units and (network.is_linear or network.module):
+        raise QfleetError("network.hidden-units is for a torso that has hidden layers")
     if network.module and network.noisy:
         raise QfleetError("network.noisy is for a torso, and not for network.module")
     if settings.bonus.k and (not network.is_table or network.support_size > 1):
@@ -137,14 +144,16 @@ def _check_method(settings: Settings) -> None:
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in table.items():
         key = prefix + name.replace("_", "-")
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not key.startswith(OPTION):
             yield from flatten(value, f"{key}.")
         else:
             yield key, value
 
 
 def _parse(key: str, written: object) -> object:
-    field = dict(all_fields()).get(key)
+    if key.startswith(OPTION):
+        return _parse_option(key, written)
+    field = _FIELDS.get(key)
     if field is None:
         raise QfleetError(unknown_setting(key))
     kinds = get_args(field.type) or (field.type,)
@@ -154,16 +163,44 @@ def _parse(key: str, written: object) -> object:
         value = _parse_count(written) if int in kinds and written is not None else written
         if key == "bonus.without" and isinstance(value, str):
             value = ",".join(sorted(set(value.replace(",", " ").split()))) or None
+        if key == "network.hidden-units" and value is not None:
+            value = _parse_sizes(value)
         choices, is_part = field.metadata.get("choices"), key in CODE_SETTINGS
         if choices and str(value) not in choices and not (is_part and ":" in str(value)):
             raise ValueError(f"should be {', '.join(choices)}{is_part * ' or module:name'}")
-        checked: Any = Annotated[field.type, Field(**field.metadata["limits"])]
-        return TypeAdapter(checked, config={"allow_inf_nan": False}).validate_python(value)
+        return _validator(key).validate_python(value)
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Input ")
     except ValueError as error:
         reason = str(error)
     raise QfleetError(f"{key} = {written!r}: {reason}")
+
+
+@cache
+def _validator(key: str) -> TypeAdapter[Any]:
+    checked: Any = Annotated[_FIELDS[key].type, Field(**_FIELDS[key].metadata["limits"])]
+    return TypeAdapter(checked, config={"allow_inf_nan": False})
+
+
+def _parse_option(key: str, written: object) -> object:
+    """It is stored as TOML and as JSON, so it has to be something that both can hold."""
+    if not key.removeprefix(OPTION).replace("-", "_").isidentifier():
+        raise QfleetError(f"{key} should end in the name of a keyword argument")
+    try:
+        tomli_w.dumps({key: (value := json.loads(json.dumps(written, allow_nan=False)))})
+    except (TypeError, ValueError):
+        raise QfleetError(
+            f"{key} = {written!r}: should be text, a finite number, true or false, or a list or "
+            "a table of those"
+        ) from None
+    return value
+
+
+def _parse_sizes(written: object) -> str:
+    sizes = list(map(_parse_count, re.findall(r"[^\s,()\[\]]+", str(written))))
+    if not (0 < len(sizes) <= _MOST_HIDDEN_LAYERS and 0 < min(sizes) <= max(sizes) <= _MOST_UNITS):
+        raise ValueError(f"should be 1 to {_MOST_HIDDEN_LAYERS} sizes from 1 to {_MOST_UNITS:,}")
+    return ",".join(map(str, sizes))
 
 
 def _parse_count(written: object) -> int:

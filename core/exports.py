@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from .errors import Damaged, QfleetError
 from .run_folder import check_format, write_atomically
 from .settings import AtariProtocol
-from .spaces import Array, Kind, Spaces
+from .spaces import Array, Kind, Part, Spaces
 
 FORMAT_VERSION = 1
 _SUFFIXES = ".safetensors", ".json"
@@ -26,6 +26,8 @@ class Observations(BaseModel):
     size: int = Field(ge=0, le=2**20)
     shape: list[int]
     dtype: str
+    parts: tuple[Part, ...] = ()
+    has_masks: bool = False
 
 
 class Scores(BaseModel):
@@ -48,7 +50,11 @@ class Description(_Versioned):
 
     @property
     def spaces(self) -> Spaces:
-        return Spaces(len(self.actions), self.observations.kind, self.observations.size)
+        seen = self.observations
+        is_double = seen.kind == "vector" and seen.dtype == "float64"
+        return Spaces(
+            len(self.actions), seen.kind, seen.size, seen.parts, is_double, seen.has_masks
+        )
 
 
 @dataclass(frozen=True)

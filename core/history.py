@@ -43,12 +43,12 @@ def record_settings(
         folder.write_settings(settings)
     history = [change for change in read_history(folder) if change.step <= step]
     before, after = _lasting_values(settings_at(history, step)), _lasting_values(settings)
-    changed = {key: value for key, value in after.items() if value != before[key]}
+    changed = {key: value for key, value in after.items() if value != before.get(key)}
     if changed:
         history.append(Change(step=step, settings=changed))
     write_atomically(folder.settings_history, _CHANGES.dump_json(history, indent=2))
     folder.write_settings(settings)
-    return {key: (before[key], value) for key, value in changed.items()}
+    return {key: (before.get(key), value) for key, value in changed.items()}
 
 
 def _lasting_values(settings: Settings) -> Values:

@@ -99,6 +99,23 @@ _QUICK: Preset = {
     "learner.final-learning-rate-share": 0.25,
     "learner.target-sync-updates": 40,
     "replay.min-steps": 2_000,
+    "bonus.patience-steps": 2_000,
+}
+
+_MLP: Preset = {
+    **EXPECTED_RETURNS,
+    **_SMALL_TASK,
+    "steps": 300_000,
+    "epsilon.end": 0.05,
+    "epsilon.anneal-steps": 20_000,
+    "network.torso": "mlp",
+    "learner.batch-size": 256,
+    "learner.learning-rate": 1e-3,
+    "learner.final-learning-rate-share": 0.1,
+    "learner.decay-steps": 300_000,
+    "learner.shift-pixels": 0,
+    "learner.target-sync-updates": 30,
+    "replay.ratio": 16.0,
 }
 
 PRESETS: dict[str, Preset] = {
@@ -123,22 +140,16 @@ PRESETS: dict[str, Preset] = {
         "eval.every-steps": 1_000_000,
         "eval.episodes": 10,
     },
-    "pixels": EXPECTED_RETURNS,
-    "mlp": {
-        **EXPECTED_RETURNS,
-        **_SMALL_TASK,
-        "steps": 300_000,
-        "epsilon.end": 0.05,
-        "epsilon.anneal-steps": 20_000,
-        "network.torso": "mlp",
-        "learner.batch-size": 256,
-        "learner.learning-rate": 1e-3,
-        "learner.final-learning-rate-share": 0.1,
-        "learner.decay-steps": 300_000,
-        "learner.shift-pixels": 0,
-        "learner.target-sync-updates": 30,
-        "replay.ratio": 16.0,
+    "pixels": {**EXPECTED_RETURNS, "eval.epsilon": 0.0},
+    "boards": {
+        **_MLP,
+        "steps": 1_000_000,
+        "network.torso": "small",
+        "learner.decay-steps": 1_000_000,
+        "replay.ratio": 8.0,
+        "eval.every-steps": 50_000,
     },
+    "mlp": _MLP,
     "tabular": _TABULAR,
     "td0": {**_TABULAR, "policy": "best"},
     "linear": {

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from .config import Values, read_toml, to_settings, to_toml
+from .config import Values, read_toml, to_settings, to_toml, to_values
 from .errors import QfleetError
 from .settings import Settings
 from .user_code import check_trusted, names_in
@@ -61,8 +61,8 @@ def with_config_file(flags: Values, path: Path) -> Values:
         check_format(values.pop(_FORMAT_KEY), path)
         for name in names_in(values):
             check_trusted(name)
-        # A run from before these settings had neither, whatever its preset has now.
-        values = {"life-is-terminal": False, "network.background": False} | values
+        # A run from before a setting existed had its default, whatever its preset has now.
+        values = {key: it for key, it in to_values(Settings()).items() if it is not None} | values
     return values | flags
 
 

@@ -15,6 +15,8 @@ from .presets import PRESETS
 AtariProtocol = Literal["sticky", "classic"]
 
 MAX_ACTORS = 4096
+# Each keyword argument of the environment is a setting whose name begins so.
+OPTION = "env-options."
 # The value heads. The second exists only where the bonus has one of its own.
 SCORE, NOVELTY = 0, 1
 
@@ -55,9 +57,16 @@ class HorizonSettings:
 class NetworkSettings:
     torso: str = fixed(
         "small",
-        "For images: small and pooled are fast on a CPU, nature is that of Mnih et al. 2015, and "
-        "impala needs a GPU. Otherwise: mlp, linear or table. Or your own, as module:name.",
+        "For pictures and boards: small and pooled are fast on a CPU, nature is that of Mnih et "
+        "al. 2015, and impala needs a GPU. Otherwise: mlp, linear or table. Or your own, as "
+        "module:name.",
         choices=TORSOS,
+    )
+    hidden_units: str | None = fixed(
+        None, "The sizes of the dense hidden layers, such as 256,256. Unless given, the torso's."
+    )
+    table_rows: int = fixed(
+        65_536, "The most states that a table takes, where they cannot be listed.", ge=1, le=2**20
     )
     module: str | None = fixed(None, "Your own whole Q-network, as module:function.")
     dueling: bool = fixed(True, "Learn Q as a state value plus advantages.")
@@ -97,6 +106,9 @@ class NetworkSettings:
     def atoms_by_head(self, heads: int) -> tuple[int, ...]:
         """How many outputs each head has for an action. Novelty needs no histogram."""
         return self.support_size, *[self.atoms] * (heads - 1)
+
+    def hidden_sizes(self, *otherwise: int) -> list[int]:
+        return list(map(int, self.hidden_units.split(",") if self.hidden_units else otherwise))
 
     @property
     def is_users(self) -> bool:
@@ -238,6 +250,9 @@ class BonusSettings:
     n_steps: int = setting(
         9, "Rewards summed before the target of a search's step bootstraps.", ge=1, le=100
     )
+    patience_steps: int = fixed(
+        200, "A search begins only where rewards come less than once in so many steps.", ge=200
+    )
     model: str | None = fixed(None, "Your own density model, as module:function.")
     loss_weight: float = setting(
         0.2,
@@ -283,6 +298,18 @@ class Settings:
     protocol: AtariProtocol = fixed(
         "sticky",
         "Atari's. sticky: actions repeat with probability 0.25. classic: up to 30 no-ops at first.",
+    )
+    env_options: dict[str, Any] = field(default_factory=dict, hash=False)
+    observations: Literal["exact", "simple"] = fixed(
+        "simple",
+        "exact, which a new run has outside Atari, keeps colour, shape and precision. simple "
+        "makes a grey 84 x 84 picture or a flat vector.",
+    )
+    largest_side: int = fixed(
+        128, "A picture with a longer side is shrunk to fit, by a whole factor.", ge=8, le=1024
+    )
+    action_masks: bool = fixed(
+        False, "Keep to the environment's action mask, if it has one. A new run does."
     )
     features: str | None = fixed(
         None, "Features of an observation and an action, in its place, as module:function."
@@ -367,7 +394,7 @@ def all_fields(section: Any = Settings) -> Iterator[tuple[str, Field[Any]]]:
         if is_dataclass(member.default):
             for key, inner in all_fields(member.default):
                 yield f"{member.name}.{key}", inner
-        else:
+        elif member.metadata:
             yield member.name.replace("_", "-"), member
 
 
@@ -375,7 +402,9 @@ def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
     """A copy with other values, given under the names that users write."""
     for key, value in values.items():
         section, _, name = key.replace("-", "_").rpartition(".")
-        if section:
+        if key.startswith(OPTION):
+            name, value = section, settings.env_options | {name: value}
+        elif section:
             name, value = section, replace(getattr(settings, section), **{name: value})
         settings = replace(settings, **{name: value})
     return settings

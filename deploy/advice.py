@@ -43,7 +43,7 @@ def _for_a_slow_learner(status: Status, launch: Launch) -> str:
         fewer = max(1, status.actors_running + spare_cores)
         return f"Actors take cores from the learner: `qfleet scale {fewer}`."
     ways = []
-    if launch.device == "cpu" and launch.spaces.kind == "image":
+    if launch.device == "cpu" and launch.spaces.has_pictures:
         if spare_cores > 1:
             ways.append(f"with --learner.threads {launch.learner_threads + spare_cores - 1}")
         ways.append("on a GPU, with --device cuda")

@@ -1,10 +1,15 @@
-"""Atari games on consoles of their own, which unlike the vector environment show RAM and colour."""
+"""Atari games on consoles of their own, which unlike the vector environment have modes and RAM."""
+
+from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 from ale_py import ALEInterface, LoggerMode, roms
+from pydantic import BaseModel, StrictBool, StrictInt, ValidationError
 
-from qfleet.core.settings import AtariProtocol
-from qfleet.core.spaces import FRAME_SHAPE, OBSERVATION_SHAPE, Array, Spaces
+from qfleet.core import QfleetError
+from qfleet.core.settings import OPTION, AtariProtocol
+from qfleet.core.spaces import FRAME_SHAPE, Array, Spaces
 
 from .atari import FRAMES_PER_STEP, MAX_FRAMES_PER_GAME, MOST_NOOPS, STICKINESS
 from .vector import Envs, Outcome, stacked
@@ -13,29 +18,61 @@ from .vector import Envs, Outcome, stacked
 PLACE_BYTES = {"montezuma_revenge": [3, 42, 43]}
 
 
+RAM_BYTES = 128
+
+
+class Options(BaseModel, extra="forbid"):
+    """Under the names that ale-py gives them."""
+
+    mode: StrictInt | None = None
+    difficulty: StrictInt | None = None
+    full_action_space: StrictBool = False
+    obs_type: Literal["grayscale", "ram"] = "grayscale"
+
+
+def atari_options(given: Mapping[str, object]) -> Options:
+    try:
+        return Options.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Input ")
+        if first["type"] == "extra_forbidden":
+            reason = f"Atari takes {', '.join(Options.model_fields)}; --protocol sets the rest"
+        raise QfleetError(f"{OPTION}{first['loc'][0]}: {reason}") from None
+
+
 class ConsoleEnvs(Envs):
-    """Gives the frames that `AtariEnvs` gives."""
+    """Without options, it gives the frames that `AtariEnvs` gives."""
 
     def __init__(
-        self, rom: str, protocol: AtariProtocol, seeds: Array, max_frames: int = MAX_FRAMES_PER_GAME
+        self,
+        rom: str,
+        protocol: AtariProtocol,
+        seeds: Array,
+        max_frames: int = MAX_FRAMES_PER_GAME,
+        options: Mapping[str, object] = {},
     ) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
-        self._consoles = [_console(rom, protocol, int(seed)) for seed in seeds]
+        chosen = atari_options(options)
+        self._consoles = [_console(rom, protocol, int(seed), chosen) for seed in seeds]
         self._generators = [np.random.default_rng(seed) for seed in seeds]
-        self._actions = self._consoles[0].getMinimalActionSet()
+        first, is_full = self._consoles[0], chosen.full_action_space
+        self._actions = first.getLegalActionSet() if is_full else first.getMinimalActionSet()
         self.action_names = [action.name for action in self._actions]
         self._most_noops, self._max_frames = MOST_NOOPS[protocol], max_frames
-        self._place_bytes = PLACE_BYTES.get(rom)
-        self._taps = list(map(_area_taps, self._consoles[0].getScreenDims(), FRAME_SHAPE))
-        self.spaces = Spaces(num_actions=len(self._actions))
-        self.observations: Array = np.zeros((len(seeds), *OBSERVATION_SHAPE), np.uint8)
+        self._place_bytes, self._sees_ram = PLACE_BYTES.get(rom), chosen.obs_type == "ram"
+        self._taps = list(map(_area_taps, first.getScreenDims(), FRAME_SHAPE))
+        actions = len(self._actions)
+        self.spaces = Spaces(actions, "vector", RAM_BYTES) if self._sees_ram else Spaces(actions)
+        shape = len(seeds), *self.spaces.observation_shape
+        self.observations: Array = np.zeros(shape, self.spaces.frame_dtype)
         for i in range(len(seeds)):
             self._restart(i)
 
     def step(self, actions: Array) -> Outcome:
         consoles, lives = self._consoles, [it.lives() for it in self._consoles]
         rewards, frames = map(np.array, zip(*map(self._play, consoles, actions), strict=True))
-        self.observations = stacked(frames, self.observations)
+        self.observations = frames.copy() if self._sees_ram else stacked(frames, self.observations)
         terminated = np.array([it.game_over(with_truncation=False) for it in consoles])
         played_frames = np.array([it.getEpisodeFrameNumber() for it in consoles])
         out_of_time = played_frames + FRAMES_PER_STEP > self._max_frames
@@ -53,6 +90,8 @@ class ConsoleEnvs(Envs):
         reward = sum(console.act(self._actions[action]) for _ in range(FRAMES_PER_STEP - 1))
         screen_before = console.getScreenGrayscale()
         reward += console.act(self._actions[action])
+        if self._sees_ram:
+            return reward, console.getRAM().astype(np.float32)
         return reward, self._shrink(np.maximum(screen_before, console.getScreenGrayscale()))
 
     def _restart(self, i: int) -> None:
@@ -60,7 +99,8 @@ class ConsoleEnvs(Envs):
         console.reset_game()
         for _ in range(self._generators[i].integers(self._most_noops, endpoint=True)):
             console.act(console.getLegalActionSet()[0])
-        self.observations[i] = stacked(self._shrink(console.getScreenGrayscale()))
+        screen = stacked(self._shrink(console.getScreenGrayscale()))
+        self.observations[i] = console.getRAM() if self._sees_ram else screen
 
     def _place(self, console: ALEInterface) -> bytes:
         room, x, height = console.getRAM()[self._place_bytes]
@@ -73,11 +113,24 @@ class ConsoleEnvs(Envs):
         return shrunk
 
 
-def _console(rom: str, protocol: AtariProtocol, seed: int) -> ALEInterface:
+def _console(rom: str, protocol: AtariProtocol, seed: int, options: Options) -> ALEInterface:
     console = ALEInterface()
     console.setInt("random_seed", seed)
     console.setFloat("repeat_action_probability", STICKINESS[protocol])
     console.loadROM(str(roms.get_rom_path(rom)))
+    for key, value, known, choose in (
+        ("mode", options.mode, console.getAvailableModes(), console.setMode),
+        (
+            "difficulty",
+            options.difficulty,
+            console.getAvailableDifficulties(),
+            console.setDifficulty,
+        ),
+    ):
+        if value in known:
+            choose(value)
+        elif value is not None:
+            raise QfleetError(f"{OPTION}{key} = {value}: {rom} has {', '.join(map(str, known))}")
     return console
 
 

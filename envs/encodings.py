@@ -1,50 +1,45 @@
-"""From a Gymnasium environment's own observations and actions to ours."""
+"""From a Gymnasium environment's own observations to frames."""
 
-import math
-import textwrap
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 from PIL import Image
 
-from qfleet.core import QfleetError
-from qfleet.core.spaces import FRAME_SHAPE, Array, Kind
+from qfleet.core import QfleetError, Settings
+from qfleet.core.spaces import FRAME_SHAPE, Array, Spaces
 
-MOST_ACTIONS = 2**16
+from .parts import SHORTEST_PICTURE_SIDE, part_of, role_of
+from .states import Leaf, Numbering, count_states, leaves_of, name_of, numbers_of, state_key
+
 MOST_STATES = 2**20
-HASHED_STATES = 2**16
 LONGEST_VECTOR = 2**14
-# Anything smaller is taken for a board, whose cells mean more as numbers than as shades of grey.
-SHORTEST_IMAGE_SIDE = 32
+MOST_FRAME_BYTES = 2**20
+_SIMPLE_TABLE_ROWS = 2**16
 
 _ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
 class Encoding(NamedTuple):
-    kind: Kind
-    size: int
+    spaces: Spaces
+    """With no actions yet."""
     to_frame: Callable[[Any], Any]
 
 
-def encoding_of(space: Space[Any], for_table: bool) -> Encoding:
-    if not all(isinstance(part, _ARRAYS) for part in _parts(space)):
-        raise QfleetError(
-            f"observations of {_name(space)} are not supported: only numbers and arrays of them are"
-        )
-    if for_table or isinstance(space, spaces.Discrete):
-        return _states(space)
-    if isinstance(space, spaces.Box) and is_image(space):
-        return _images(space)
-    if (size := spaces.flatdim(space)) > LONGEST_VECTOR:
-        raise QfleetError(
-            f"observations of {_name(space)} are not supported: a vector has at most "
-            f"{LONGEST_VECTOR:,} numbers, and an image has 1 or 3 channels, unstacked, "
-            "within -1 to 255"
-        )
-    return Encoding("vector", size, lambda observation: spaces.flatten(space, observation))
+def encoding_of(space: Space[Any], sample: Any, settings: Settings) -> Encoding:
+    leaves, is_exact = list(leaves_of(space)), settings.observations == "exact"
+    for leaf in leaves:
+        if not (isinstance(leaf.space, _ARRAYS) or (leaf.is_text and is_exact)):
+            raise QfleetError(
+                f"observations of {name_of(leaf.space)} are not supported: only numbers, arrays of "
+                f"them{' and text' * is_exact} are"
+            )
+    if settings.network.is_table or isinstance(space, spaces.Discrete):
+        return _states(space, leaves, settings)
+    return _exact(leaves, sample, settings.largest_side) if is_exact else _simple(space)
 
 
 def feature_encoding(
@@ -55,79 +50,86 @@ def feature_encoding(
 
     if (frame := to_frame(sample)).size > LONGEST_VECTOR:
         raise QfleetError(f"all actions together may have at most {LONGEST_VECTOR:,} features")
-    return Encoding("features", frame.shape[1], to_frame)
+    return Encoding(Spaces(0, "features", frame.shape[1]), to_frame)
 
 
-def action_list(space: Space[Any]) -> list[Any]:
-    """Every action of the environment. Ours are places in this list."""
-    ranges = _ranges(space)
-    if ranges is None or isinstance(space, spaces.Tuple | spaces.Dict):
-        cause = "continuous" if isinstance(space, spaces.Box) else "not supported"
-        raise QfleetError(
-            f"actions of {_name(space)} are {cause}: Q-learning needs Discrete, MultiDiscrete or "
-            "MultiBinary ones"
-        )
-    if math.prod(sizes := list(map(len, ranges))) > MOST_ACTIONS:
-        raise QfleetError(f"{_name(space)} has more than {MOST_ACTIONS:,} actions")
+def roles_in(space: Space[Any], settings: Settings) -> set[str]:
+    if settings.observations == "exact":
+        return set(map(role_of, leaves_of(space)))
+    return {"picture" if _is_simple_picture(space) else "numbers"}
+
+
+def _states(space: Space[Any], leaves: list[Leaf], settings: Settings) -> Encoding:
+    if (count := count_states(space)) <= MOST_STATES:
+        return Encoding(Spaces(0, "discrete", int(count)), Numbering(space))
+    if settings.observations == "exact" and settings.network.is_table:
+        seen = Spaces(0, "hashed", settings.network.table_rows)
+        return Encoding(seen, partial(state_key, leaves))
     if isinstance(space, spaces.Discrete):
-        return list(ranges[0])
-    choices = np.array(list(np.ndindex(*sizes))) + [values.start for values in ranges]
-    return list(choices.astype(space.dtype).reshape(-1, *space.shape or ()))
+        raise QfleetError(f"{name_of(space)} has more than {MOST_STATES:,} states")
+    if any(np.dtype(leaf.space.dtype).kind == "f" for leaf in leaves):
+        raise QfleetError(f"a simple table needs whole numbers, not {name_of(space)}")
+
+    def shared_row(observation: Any) -> int:
+        numbers = np.array(numbers_of(leaves, observation), "<i8")
+        return zlib.crc32(numbers.data) % _SIMPLE_TABLE_ROWS
+
+    return Encoding(Spaces(0, "discrete", _SIMPLE_TABLE_ROWS), shared_row)
 
 
-def count_states(space: Space[Any]) -> float:
-    ranges = _ranges(space)
-    return math.inf if ranges is None else math.prod(map(len, ranges))
+def _exact(leaves: list[Leaf], sample: Any, largest_side: int) -> Encoding:
+    size = sum(spaces.flatdim(leaf.space) for leaf in leaves if role_of(leaf) == "numbers")
+    _check_length(size)
+    parts, makers = zip(*(part_of(it, it.of(sample), largest_side) for it in leaves), strict=True)
 
+    def arrays(observation: Any) -> list[Array]:
+        return [make(leaf.of(observation)) for leaf, make in zip(leaves, makers, strict=True)]
 
-def is_image(space: Space[Any]) -> bool:
-    if not isinstance(space, spaces.Box):
-        return False
-    shape = _channels_last(space.low).shape
-    is_picture = len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) >= SHORTEST_IMAGE_SIDE
-    # Within wider bounds, all that is really seen could be one shade of grey.
-    return is_picture and bool(-1 <= float(space.low.min()) < float(space.high.max()) <= 255)
+    def packed(observation: Any) -> Array:
+        frame = np.zeros(seen.frame_shape, seen.frame_dtype)
+        for place, array in zip(seen.split(frame, np), arrays(observation), strict=True):
+            place[:] = array
+        return frame
 
-
-def _states(space: Space[Any]) -> Encoding:
-    if count_states(space) <= MOST_STATES:
-        ranges = _ranges(space) or []
-
-        def number(observation: Any) -> int:
-            state = 0
-            for value, values in zip(_numbers(space, observation), ranges, strict=True):
-                if value not in values:
-                    raise QfleetError(f"the observation {observation} is outside {_name(space)}")
-                state = state * len(values) + values.index(value)
-            return state
-
-        return Encoding("discrete", math.prod(map(len, ranges)), number)
-    if isinstance(space, spaces.Discrete):
-        raise QfleetError(f"{_name(space)} has more than {MOST_STATES:,} states")
-    if any(np.dtype(part.dtype).kind == "f" for part in _parts(space)):
+    is_plain = len(parts) == 1 and len(parts[0].shape) == 1
+    if is_plain or (len(parts) > 1 and all(part.role == "numbers" for part in parts)):
+        seen = Spaces(0, "vector", size, is_double=any(it.dtype == "float64" for it in parts))
+        return Encoding(seen, lambda it: np.concatenate(arrays(it), axis=None))
+    if [(it.sides, it.planes, it.dtype, it.shrink) for it in parts] == [
+        (FRAME_SHAPE, 1, "uint8", 1)
+    ]:
+        return Encoding(Spaces(0), lambda it: arrays(it)[0].reshape(FRAME_SHAPE))
+    if (seen := Spaces(0, "parts", parts=parts)).frame_bytes > MOST_FRAME_BYTES:
         raise QfleetError(
-            f"a table needs observations of whole numbers, not {_name(space)}; "
-            "choose the linear or mlp preset"
+            f"an observation takes {seen.frame_bytes:,} bytes, and the most is "
+            f"{MOST_FRAME_BYTES:,}; a lower --largest-side shrinks pictures more"
         )
-
-    def hashed(observation: Any) -> int:
-        return zlib.crc32(np.array(_numbers(space, observation), "<i8").data) % HASHED_STATES
-
-    return Encoding("discrete", HASHED_STATES, hashed)
+    return Encoding(seen, packed)
 
 
-def _images(space: spaces.Box) -> Encoding:
+def _simple(space: Space[Any]) -> Encoding:
+    if not (isinstance(space, spaces.Box) and _is_simple_picture(space)):
+        _check_length(size := spaces.flatdim(space))
+        return Encoding(Spaces(0, "vector", size), partial(spaces.flatten, space))
+    if space == spaces.Box(0, 255, FRAME_SHAPE, np.uint8):
+        return Encoding(Spaces(0), np.asarray)
     low, high = float(space.low.min()), float(space.high.max())
 
-    if space == spaces.Box(0, 255, FRAME_SHAPE, np.uint8):
-        return Encoding("image", 0, np.asarray)
-
-    def to_frame(observation: Array) -> Array:
+    def grey(observation: Array) -> Array:
         levels = (np.asarray(observation, np.float32) - low) * (255 / (high - low))
         image = Image.fromarray(_channels_last(levels.round().clip(0, 255)).squeeze().astype("u1"))
         return np.asarray(image.convert("L").resize(FRAME_SHAPE, Image.Resampling.BOX))
 
-    return Encoding("image", 0, to_frame)
+    return Encoding(Spaces(0), grey)
+
+
+def _is_simple_picture(space: Space[Any]) -> bool:
+    if not isinstance(space, spaces.Box):
+        return False
+    shape = _channels_last(space.low).shape
+    is_picture = len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) >= SHORTEST_PICTURE_SIDE
+    # Within wider bounds, all that is really seen could be one shade of grey.
+    return is_picture and bool(-1 <= float(space.low.min()) < float(space.high.max()) <= 255)
 
 
 def _channels_last(image: Array) -> Array:
@@ -135,38 +137,9 @@ def _channels_last(image: Array) -> Array:
     return np.moveaxis(image, 0, 2) if is_first else np.atleast_3d(image)
 
 
-def _ranges(space: Space[Any]) -> list[range] | None:
-    """The values that each number in the space can take, if they are listed."""
-    ranges: list[range] = []
-    for part in _parts(space):
-        if isinstance(part, spaces.Discrete):
-            ranges.append(range(part.start, part.start + part.n))
-        elif isinstance(part, spaces.MultiDiscrete):
-            ranges += map(range, part.start.ravel(), (part.start + part.nvec).ravel())
-        elif isinstance(part, spaces.MultiBinary):
-            ranges += [range(2)] * math.prod(part.shape)
-        else:
-            return None
-    return ranges
-
-
-def _parts(space: Space[Any]) -> Iterator[Space[Any]]:
-    if isinstance(space, spaces.Tuple | spaces.Dict):
-        for inner in space.values() if isinstance(space, spaces.Dict) else space:
-            yield from _parts(inner)
-    else:
-        yield space
-
-
-def _numbers(space: Space[Any], value: Any) -> list[int]:
-    if isinstance(space, spaces.Tuple | spaces.Dict):
-        members = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        return [number for key, inner in members for number in _numbers(inner, value[key])]
-    numbers: list[int] = np.ravel(value).tolist()
-    return numbers
-
-
-def _name(space: Space[Any]) -> str:
-    if isinstance(space, spaces.Box):
-        return f"Box({space.shape}, {space.dtype})"
-    return textwrap.shorten(str(space), 100, placeholder=" ...")
+def _check_length(numbers: int) -> None:
+    if numbers > LONGEST_VECTOR:
+        raise QfleetError(
+            f"an observation has {numbers:,} numbers that are no picture or board, and the most "
+            f"is {LONGEST_VECTOR:,}"
+        )

@@ -11,7 +11,7 @@ from qfleet.core import Array
 
 from .adapter import Adapter
 from .guard import Guard
-from .vector import Envs, Outcome
+from .vector import Envs, Outcome, joined_masks
 
 # An episode that gets this far shows that the simulator works, even if it never ends.
 _STEPS_OF_PROGRESS = 10
@@ -45,6 +45,7 @@ class GymnasiumEnvs(Envs):
             self.spaces = self.adapter.spaces
             self.observations: Array = np.stack([first] * len(seeds))
             self._start_missing()
+            self.masks = self._masks()
         except BaseException:
             self.close()
             raise
@@ -71,12 +72,13 @@ class GymnasiumEnvs(Envs):
                 lost.add(i)
                 self._discard(copy)
         frames = observations.reshape(envs, -1, *self.spaces.frame_shape)[:, -1].copy()
-        self.observations = observations
+        self.observations, masks = observations, self._masks()
         for i in np.flatnonzero(terminated | truncated).tolist():
             if (observation := self._reset(self._copies[i])) is not None:
                 observations[i] = observation
         self._start_missing()
-        return Outcome(frames, rewards, terminated, truncated & ~terminated, places, lost)
+        self.masks, truncated = self._masks(), truncated & ~terminated
+        return Outcome(frames, rewards, terminated, truncated, places, lost, masks=masks)
 
     def restart(self, i: int, seed: int) -> None:
         """Begins the episode that a new copy with this seed would."""
@@ -84,10 +86,14 @@ class GymnasiumEnvs(Envs):
         copy.seeds, copy.seed = np.random.default_rng(seed), seed
         observation = self._reset(copy, seed)
         self.observations[i] = self._start(copy) if observation is None else observation
+        self.masks = self._masks()
 
     def close(self) -> None:
         for copy in self._copies:
             self._discard(copy)
+
+    def _masks(self) -> Array | None:
+        return joined_masks([it.adapter.mask if it.adapter else None for it in self._copies])
 
     def _start_missing(self) -> None:
         for i, copy in enumerate(self._copies):

@@ -10,6 +10,8 @@ from qfleet.core.errors import QfleetError, did_you_mean
 from qfleet.core.settings import AtariProtocol
 from qfleet.core.user_code import canonical
 
+from .near_misses import module_that_registers
+
 BUILT_IN = "catch", "grid4x3", "maze", "pacman-small", "pacman-large"
 
 _TWO_PLAYERS_ONLY = {"combat", "joust", "maze_craze", "warlords"}
@@ -46,6 +48,13 @@ def resolve(spelling: str) -> tuple[str, AtariProtocol | None]:
             return name, _PROTOCOL_OF_VERSION.get(parts["version"])
     if versions := [name for name in ids if _letters(name.partition("-v")[0]) == _letters(typed)]:
         return max(versions, key=lambda name: gymnasium.spec(name).version or 0), None
+    if (rom := game.removesuffix("-ram")) != game and _letters(rom) in map(_letters, atari_games()):
+        name, version = resolve(rom)[0], _PROTOCOL_OF_VERSION.get(parts["version"], "sticky")
+        raise QfleetError(
+            f"for {spelling}, write: {name} --env-options.obs-type ram --protocol {version}"
+        )
+    if hint := module_that_registers(spelling.strip()):
+        raise QfleetError(f"Gymnasium does not know {spelling!r}{hint}")
     names += ids
     stem = game.partition("-v")[0]
     hint = (

@@ -54,7 +54,7 @@ def layout_of(env: Env) -> Layout | None:
 
 def observations_of(adapter: Adapter, layout: Layout) -> Array:
     """What a policy sees in each cell."""
-    return np.array([adapter.to_frame(state) for state in range(np.size(layout.labels))])
+    return np.array([adapter.encoding.to_frame(state) for state in range(np.size(layout.labels))])
 
 
 def picture_of(layout: Layout, q: Array) -> Picture:

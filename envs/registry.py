@@ -1,9 +1,12 @@
 """From settings to running environments."""
 
+import copy
 import math
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
+from importlib.metadata import entry_points
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -18,6 +21,7 @@ from .consoles import PLACE_BYTES, ConsoleEnvs
 from .guard import Guard
 from .gymnasium_envs import GymnasiumEnvs
 from .names import atari_games, resolve
+from .near_misses import refuse_old_api, refuse_other_type
 from .toy.catch import Catch
 from .toy.grid import grid4x3
 from .toy.maze import MOST_STEPS, Maze
@@ -25,7 +29,7 @@ from .toy.pacman import LARGE_MAZE, SMALL_MAZE, pacman
 from .vector import Envs
 
 _MOST_EPISODE_STEPS = MAX_FRAMES_PER_GAME // FRAMES_PER_STEP
-_OUR_ENVS: dict[str, Callable[[], Env]] = {
+_OUR_ENVS: dict[str, Callable[..., Env]] = {
     "catch": Catch,
     "maze": lambda: TimeLimit(Maze(), MOST_STEPS),
     "grid4x3": grid4x3,
@@ -52,8 +56,9 @@ def make_envs(
     name, _ = resolve(settings.env)
     numbers = np.array(list(map(seed_number, seeds)), np.int32)
     if name in atari_games():
-        make = ConsoleEnvs if name in PLACE_BYTES else AtariEnvs
-        return make(name, settings.protocol, numbers, most_frames(settings))
+        game = name, settings.protocol, numbers, most_frames(settings)
+        needs_console = name in PLACE_BYTES or settings.env_options
+        return ConsoleEnvs(*game, settings.env_options) if needs_console else AtariEnvs(*game)
     return GymnasiumEnvs(partial(make_adapter, settings), numbers, guard or Guard(), start_seconds)
 
 
@@ -63,7 +68,7 @@ def most_frames(settings: Settings) -> int:
 
 
 def make_adapter(settings: Settings) -> Adapter:
-    env = make_env(resolve(settings.env)[0], settings.episode_steps)
+    env = make_env(settings)
     try:
         return Adapter(env, settings)
     except BaseException:
@@ -71,12 +76,12 @@ def make_adapter(settings: Settings) -> Adapter:
         raise
 
 
-def make_env(name: str, episode_steps: int | None = None) -> Env:
+def make_env(settings: Settings) -> Env:
     """The Gymnasium environment as its author wrote it, with a time limit if it has none."""
+    name, episode_steps = resolve(settings.env)[0], settings.episode_steps
     with blaming(name):
-        env = _made(name)
-    if not isinstance(env, gymnasium.Env):
-        raise QfleetError(f"{name} should return a gymnasium.Env, not {type(env).__name__}")
+        env: Env = _made(name, copy.deepcopy(settings.env_options))
+    refuse_other_type(name, env)
     if not env.has_wrapper_attr("_max_episode_steps"):
         return TimeLimit(env, episode_steps or _MOST_EPISODE_STEPS)
     if episode_steps:
@@ -100,17 +105,30 @@ def twice_if_needed[Result](attempt: Callable[[], Result]) -> Result:
 
 def play_a_step(settings: Settings) -> Spaces:
     with blaming(settings.env), closing(make_adapter(settings)) as adapter:
-        adapter.reset(seed=0)
-        adapter.step(0)
+        try:
+            adapter.reset(seed=0)
+            adapter.try_a_step()
+        except Exception:
+            refuse_old_api(settings.env, adapter.env)
+            raise
     return adapter.spaces
 
 
-def _made(name: str) -> object:
+def _made(name: str, options: dict[str, Any]) -> Any:
     if name in _OUR_ENVS:
-        return _OUR_ENVS[name]()
-    _, colon, env_id = name.rpartition(":")
+        return _OUR_ENVS[name](**options)
+    module, colon, env_id = name.rpartition(":")
     if colon:
         import_module_of(name)  # As in Gymnasium's `module:Id-v0`, this may register the id.
         if env_id.isidentifier() and env_id not in gymnasium.registry:
-            return load_function(name)()
-    return gymnasium.make(env_id)
+            return load_function(name)(**options)
+        if env_id not in gymnasium.registry:
+            _register_as_plugin(module)
+    return gymnasium.make(env_id, **options)
+
+
+def _register_as_plugin(package: str) -> None:
+    """Some, such as MinAtar, still wait for a call that Gymnasium no longer makes."""
+    for plugin in entry_points(group="gymnasium.envs"):
+        if plugin.module.partition(".")[0] == package.partition(".")[0] and plugin.attr:
+            plugin.load()()

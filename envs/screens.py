@@ -13,6 +13,7 @@ from .atari import FRAMES_PER_STEP
 from .consoles import ConsoleEnvs
 from .guard import Guard
 from .gymnasium_envs import GymnasiumEnvs
+from .parts import as_rgb
 from .registry import is_atari, make_adapter, most_frames, seed_number
 from .vector import Envs
 
@@ -38,7 +39,8 @@ def show_env(settings: Settings, seed: int, guard: Guard | None = None) -> Itera
 def _start(settings: Settings, seed: np.random.SeedSequence, guard: Guard) -> ShownEnv:
     numbers = np.array([seed_number(seed)])
     if is_atari(settings.env):
-        consoles = ConsoleEnvs(settings.env, settings.protocol, numbers, most_frames(settings))
+        game = settings.env, settings.protocol, numbers, most_frames(settings)
+        consoles = ConsoleEnvs(*game, settings.env_options)
         speed = _ATARI_FRAMES_PER_SECOND / FRAMES_PER_STEP
         return ShownEnv(consoles, lambda: consoles.screen(0), consoles.action_names, speed)
     envs = GymnasiumEnvs(lambda: _drawable(settings), numbers, guard)
@@ -59,5 +61,12 @@ def _can_render(adapter: Adapter) -> bool:
 
 def _screen(envs: GymnasiumEnvs) -> Array | None:
     if _can_render(envs.adapter):
-        return np.asarray(envs.adapter.env.render(), np.uint8)
-    return envs.observations[0, -1] if envs.spaces.kind == "image" else None
+        screen = np.asarray(envs.adapter.env.render())
+        is_fraction = screen.dtype.kind == "f" and screen.max() <= 1
+        return np.asarray(255 * screen if is_fraction else screen, np.uint8)
+    spaces = envs.spaces
+    frame = envs.observations.reshape(-1, *spaces.frame_shape)[-1]
+    for part, array in zip(spaces.parts, spaces.split(frame, np), strict=True):
+        if part.role == "picture":
+            return as_rgb(array, part)
+    return frame if spaces.kind == "image" else None

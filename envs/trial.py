@@ -7,8 +7,7 @@ from typing import NamedTuple
 from qfleet.core import QfleetError, Settings, Spaces
 from qfleet.core.user_code import blaming
 
-from .adapter import Env
-from .encodings import action_list
+from .adapter import Adapter, Env
 from .registry import find_spaces, is_atari, make_env, play_a_step, twice_if_needed
 
 
@@ -27,9 +26,9 @@ class Trial:
     def __init__(self) -> None:
         self._first: Env | None = None
 
-    def first_copy(self, name: str) -> Env:
+    def first_copy(self, settings: Settings) -> Env:
         if self._first is None:
-            self._first = twice_if_needed(lambda: make_env(name))
+            self._first = twice_if_needed(lambda: make_env(settings))
         return self._first
 
     def findings(self, settings: Settings) -> Findings:
@@ -54,12 +53,10 @@ class Trial:
     def _try_second_copy(self, settings: Settings) -> Findings:
         try:
             with blaming(settings.env):
-                (first := self.first_copy(settings.env)).reset(seed=0)
+                (first := Adapter(self.first_copy(settings), settings)).reset(seed=0)
                 started, spaces = time.monotonic(), play_a_step(settings)
                 played = time.monotonic()
-                # A fixed policy may well have actions that Q-learning could not list.
-                space = first.action_space
-                first.step(space.sample() if settings.policy else action_list(space)[0])
+                first.try_a_step()
             return Findings(spaces, played - started, time.monotonic() - played, is_exclusive=False)
         finally:
             self.close()

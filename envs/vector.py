@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from qfleet.core.spaces import OBSERVATION_SHAPE, Array, Spaces
+from qfleet.core.spaces import STACK_FRAMES, Array, Spaces
 
 
 class Outcome(NamedTuple):
@@ -21,12 +21,16 @@ class Outcome(NamedTuple):
     """Those whose simulator has failed or has yet to start. They made no step."""
     lost_lives: Container[int] = ()
     """Those in which an Atari game took a life."""
+    masks: Array | None = None
+    """The actions that are allowed from each frame, where any environment has a mask."""
 
 
 class Envs(Protocol):
     spaces: Spaces
     observations: Array
     """A stack of images has zeros before its episode's first. After an end, a new one has begun."""
+    masks: Array | None = None
+    """The actions that are allowed now, as (environment, action), where any has a mask."""
 
     def step(self, actions: Array) -> Outcome: ...
 
@@ -35,8 +39,17 @@ class Envs(Protocol):
         return
 
 
-def stacked(frames: Array, stacks: Array | None = None) -> Array:
-    """Stacks of images with these frames as their newest. An episode's first has zeros before."""
+def stacked(frames: Array, stacks: Array | None = None, frame_axes: int = 2) -> Array:
+    """Stacks with these frames as their newest. An episode's first has zeros before."""
+    axis = frames.ndim - frame_axes
+    newest = np.expand_dims(frames, axis)
     if stacks is None:
-        stacks = np.zeros((*frames.shape[:-2], *OBSERVATION_SHAPE), np.uint8)
-    return np.concatenate([stacks[..., 1:, :, :], frames[..., None, :, :]], axis=-3)
+        stacks = np.zeros_like(newest).repeat(STACK_FRAMES, axis)
+    return np.concatenate([stacks[(slice(None),) * axis + (slice(1, None),)], newest], axis)
+
+
+def joined_masks(masks: list[Array | None]) -> Array | None:
+    """As (environment, action), or None if none has a mask."""
+    if not (given := [mask for mask in masks if mask is not None]):
+        return None
+    return np.array([np.ones_like(given[0]) if mask is None else mask for mask in masks])

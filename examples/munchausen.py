@@ -6,7 +6,7 @@ qfleet train CartPole-v1 --learner.loss munchausen:loss --n-steps 1
 import torch
 
 from qfleet.core import SCORE
-from qfleet.learner.losses import regression, taken, td_targets
+from qfleet.learner.losses import allowed, regression, taken, td_targets
 
 ALPHA, TAU, LEAST_LOG_POLICY = 0.9, 0.03, -1
 
@@ -15,7 +15,8 @@ def loss(batch, online, target):
     with torch.no_grad():
         # The paper's numbers are for rewards of size 1.
         unit = batch.reward_unit
-        q, next_q = target(batch.observations) / unit, target(batch.next_observations) / unit
+        q = allowed(target(batch.observations) / unit, batch.raw.masks)
+        next_q = allowed(target(batch.next_observations) / unit, batch.raw.next_masks)
         log_policy = TAU * taken((q / TAU).log_softmax(dim=2), batch.actions)
         soft_value = TAU * (next_q / TAU).logsumexp(dim=2)
         bonus = ALPHA * log_policy.clamp(LEAST_LOG_POLICY, 0)

@@ -5,13 +5,21 @@ from typing import Any
 
 from qfleet.actors.evaluation import Evaluation
 from qfleet.agent.policy import Policy
-from qfleet.core import Settings
+from qfleet.core import Settings, Spaces
 from qfleet.core.config import to_values
 from qfleet.core.exports import Description, Export, Observations, Scores
 from qfleet.core.spaces import FRAME_SHAPE, STACK_FRAMES
 from qfleet.envs.atari import FRAMES_PER_STEP, MOST_NOOPS, STICKINESS
 from qfleet.envs.registry import is_atari, most_frames
 from qfleet.envs.screens import show_env
+
+_OBSERVATIONS = {
+    "vector": "gymnasium.spaces.flatten",
+    "parts": "the one part, or the bytes of several",
+    "features": "the features of each action",
+    "discrete": "the state's number, from 0",
+    "hashed": "the key that qfleet.envs.adapter.Adapter gives the state",
+}
 
 
 def write_export(export: Export, policy: Policy, evaluation: Evaluation) -> None:
@@ -29,8 +37,10 @@ def write_export(export: Export, policy: Policy, evaluation: Evaluation) -> None
             size=spaces.size,
             shape=list(spaces.observation_shape),
             dtype=spaces.frame_dtype,
+            parts=spaces.parts,
+            has_masks=spaces.has_masks,
         ),
-        preprocessing=_preprocessing(settings, spaces.kind),
+        preprocessing=_preprocessing(settings, spaces),
         actions=action_names,
         scores=Scores(mean=fmean(scores), scores=scores, epsilon=epsilon, truncated=truncated),
         settings=to_values(settings),
@@ -38,22 +48,21 @@ def write_export(export: Export, policy: Policy, evaluation: Evaluation) -> None
     export.write(description, policy.network.get_state())
 
 
-def _preprocessing(settings: Settings, kind: str) -> dict[str, Any]:
-    if kind != "image":
-        steps = {
-            "vector": "gymnasium.spaces.flatten",
-            "features": "the features of each action",
-            "discrete": "the state's number, from 0",
-        }
-        return {"observation": steps[kind]}
-    pictures = {
-        "colour": "grey, 0 to 255",
-        "resize": {"to": FRAME_SHAPE, "by": "area"},
-        "stack": {"frames": STACK_FRAMES, "order": "oldest first", "padding": "zero"},
-    }
+def _preprocessing(settings: Settings, spaces: Spaces) -> dict[str, Any]:
+    stack = {"frames": STACK_FRAMES, "order": "oldest first", "padding": "zero"}
+    steps: dict[str, Any]
+    if spaces.kind == "image":
+        resize = {"to": FRAME_SHAPE, "by": "area"}
+        steps = {"colour": "grey, 0 to 255", "resize": resize, "stack": stack}
+    else:
+        steps = {"observation": _OBSERVATIONS[spaces.kind]}
+    if len(spaces.parts) > 1:
+        steps["part_starts"] = spaces.part_starts[:-1]
+    if spaces.parts and spaces.stack_frames > 1:
+        steps["stack"] = stack | {"padding": "the first frame"}
     if not is_atari(settings.env):
-        return pictures
-    return pictures | {
+        return steps
+    return steps | {
         "frame_skip": FRAMES_PER_STEP,
         "max_over_last_frames": 2,
         "repeat_action_probability": STICKINESS[settings.protocol],
@@ -61,4 +70,5 @@ def _preprocessing(settings: Settings, kind: str) -> dict[str, Any]:
         "terminal_on_life_loss": False,
         "full_action_space": False,
         "max_frames": most_frames(settings),
+        **settings.env_options,
     }

@@ -86,7 +86,7 @@ def _axes(written: Values, file: Path) -> dict[str, list[object]]:
 
 
 def _identity(settings: Settings) -> tuple[object, ...]:
-    return settings.env, settings.protocol, settings.seed, *defining_values(settings).values()
+    return settings.env, settings.protocol, settings.seed, *defining_values(settings).items()
 
 
 def _existing_runs(out: Path) -> dict[tuple[object, ...], Path]:
@@ -108,10 +108,9 @@ def _check_folder(folder: RunFolder, wanted: Settings) -> None:
     if folder.is_unused() or _identity(saved := folder.read_settings()) == _identity(wanted):
         return
     before, after = to_values(saved), to_values(wanted)
-    key = next(
-        k for k in ("env", "protocol", "seed", *defining_values(saved)) if before[k] != after[k]
-    )
+    keys = "env", "protocol", "seed", *defining_values(saved), *defining_values(wanted)
+    key = next(key for key in keys if repr(before.get(key)) != repr(after.get(key)))
     raise QfleetError(
-        f"{folder.path} was trained with {key} = {before[key]!r}, not {after[key]!r}; "
+        f"{folder.path} was trained with {key} = {before.get(key)!r}, not {after.get(key)!r}; "
         "list both values, or choose another --out"
     )

@@ -66,4 +66,5 @@ def _standing(name: str, envs: list[str], scores: list[float]) -> Standing:
 def _is_atari100k(settings: Settings, status: Status) -> bool:
     """A run ends with a whole segment, so a little past its steps."""
     has_budget = 0 <= status.steps - _PUBLISHED_STEPS <= settings.replay.segment_steps
-    return has_budget and settings.protocol == "classic" and not settings.episode_steps
+    is_changed = settings.episode_steps or settings.env_options
+    return has_budget and settings.protocol == "classic" and not is_changed

@@ -1,11 +1,13 @@
 """A variant is a recipe: the runs that differ only in game, seed and how they were looked after."""
 
+import json
 from collections.abc import Sequence
 
 from qfleet.core import Settings
 from qfleet.core.config import Values, to_values
 from qfleet.core.history import Change, settings_at
 from qfleet.core.presets import PRESETS
+from qfleet.core.settings import OPTION
 
 _NOT_OF_THE_RECIPE = (
     *("env", "protocol", "seed", "steps", "minutes", "tensorboard", "checkpoint-minutes"),
@@ -14,7 +16,10 @@ _NOT_OF_THE_RECIPE = (
 
 
 def defining_values(settings: Settings) -> Values:
+    """An option of the environment may be a list or a table, so each is given as its JSON."""
     values = {key: it for key, it in to_values(settings).items() if key not in _NOT_OF_THE_RECIPE}
+    for key in sorted(key for key in values if key.startswith(OPTION)):
+        values[key] = json.dumps(values.pop(key), sort_keys=True, ensure_ascii=False)
     return values | {"device": settings.device.partition(":")[0]}
 
 
@@ -36,19 +41,22 @@ def _later(history: list[Change]) -> str:
 
 
 def _names(recipes: list[Values]) -> list[str]:
-    differing = [key for key in recipes[0] if len({recipe[key] for recipe in recipes}) > 1]
+    keys = dict.fromkeys(key for recipe in recipes for key in recipe)
+    differing = [key for key in keys if len({recipe.get(key) for recipe in recipes}) > 1]
     if "preset" not in differing:
         return [_describe(recipe, differing) or recipe["preset"] for recipe in recipes]
     defaults, names = to_values(Settings()), []
     for recipe in recipes:
         presets = defaults | PRESETS[recipe["preset"]] | {"preset": recipe["preset"]}
-        changes = _describe(recipe, [key for key in differing if recipe[key] != presets[key]])
+        changes = _describe(
+            recipe, [key for key in differing if recipe.get(key) != presets.get(key)]
+        )
         names.append(", ".join(filter(None, [recipe["preset"], changes])))
     return names
 
 
 def _describe(recipe: Values, keys: list[str]) -> str:
-    return ", ".join(f"{key} = {_shown(recipe[key])}" for key in keys)
+    return ", ".join(f"{key} = {_shown(recipe.get(key))}" for key in keys)
 
 
 def _shown(value: object) -> str:

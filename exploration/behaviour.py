@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from qfleet.core import SCORE, Array
+from qfleet.core.spaces import greedy
 
 
 class Behaviour:
@@ -17,15 +18,28 @@ class Behaviour:
         """Returns the episode's tag, which is 0 for play for score alone."""
         return 0.0
 
-    def actions(self, head_values: Array, epsilons: Array, signal: Mapping[str, float]) -> Array:
+    def actions(
+        self, head_values: Array, masks: Array | None, epsilons: Array, signal: Mapping[str, float]
+    ) -> Array:
         """`head_values` are (environment, head, action). `signal` is the learner's latest."""
-        return epsilon_greedy(head_values[:, SCORE], epsilons, self._rng)
+        return epsilon_greedy(head_values[:, SCORE], epsilons, self._rng, masks)
 
     def note(self, rewards: Array) -> None:
         """Is told what each step has earned."""
 
 
-def epsilon_greedy(values: Array, epsilon: Array | float, rng: np.random.Generator) -> Array:
-    envs, num_actions = values.shape
-    explores = rng.random(envs) < epsilon
-    return np.where(explores, rng.integers(num_actions, size=envs), values.argmax(axis=1))
+def epsilon_greedy(
+    values: Array, epsilon: Array | float, rng: np.random.Generator, masks: Array | None = None
+) -> Array:
+    explores = rng.random(len(values)) < epsilon
+    return np.where(
+        explores, random_actions(len(values), values.shape[1], rng, masks), greedy(values, masks)
+    )
+
+
+def random_actions(
+    envs: int, num_actions: int, rng: np.random.Generator, masks: Array | None
+) -> Array:
+    if masks is None:
+        return rng.integers(num_actions, size=envs)
+    return greedy(rng.random(masks.shape), masks)

@@ -41,16 +41,18 @@ class Explorers(Behaviour):
             self._returning.begin_episode(i)
         return float(self._weights[i])
 
-    def actions(self, head_values: Array, epsilons: Array, signal: Mapping[str, float]) -> Array:
+    def actions(
+        self, head_values: Array, masks: Array | None, epsilons: Array, signal: Mapping[str, float]
+    ) -> Array:
         weights, score = self._weights * self._returning.are_over, head_values[:, SCORE]
         if self._is_searching(signal) and self._has("novelty-alone"):
             # Score would only lead a searcher back to the way that it has just left.
             score = np.where((self._returning.have_arrived & (weights > 0))[:, None], 0, score)
         novelty = (weights * signal.get("reward_unit", 1))[:, None] * head_values[:, NOVELTY]
-        actions = epsilon_greedy(score + novelty, epsilons, self._rng)
+        actions = epsilon_greedy(score + novelty, epsilons, self._rng, masks)
         if not self._has("ez-greedy"):
             return actions
-        return self._ez_greedy.override(actions, weights, num_actions=score.shape[1])
+        return self._ez_greedy.override(actions, weights, score.shape[1], masks)
 
     def note(self, rewards: Array) -> None:
         self._returning.note(rewards)
@@ -100,12 +102,17 @@ class EzGreedy:
         self._rng = rng
         self._actions, self._steps_left = np.zeros(envs, int), np.zeros(envs, int)
 
-    def override(self, actions: Array, novelty_weights: Array, num_actions: int) -> Array:
+    def override(
+        self, actions: Array, novelty_weights: Array, num_actions: int, masks: Array | None = None
+    ) -> Array:
         rng = self._rng
         starts = rng.random(len(actions)) < _MOST_HOLDS_PER_STEP * novelty_weights**2
         for i in np.flatnonzero(starts & (self._steps_left <= 0)):
-            self._actions[i] = rng.integers(num_actions)
+            allowed = range(num_actions) if masks is None else masks[i].nonzero()[0]
+            self._actions[i] = allowed[rng.integers(len(allowed))]
             self._steps_left[i] = min(rng.zipf(_HOLD_EXPONENT), _LONGEST_HOLD_STEPS)
+        if masks is not None:
+            self._steps_left *= masks[np.arange(len(masks)), self._actions]
         self._steps_left -= 1
         return np.where(self._steps_left >= 0, self._actions, actions)
 

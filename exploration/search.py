@@ -29,23 +29,26 @@ class Search(ReplayRules):
         self._steps: int = state.get("steps", 0)
         self._has_succeeded: bool = state.get("has_succeeded", False)
         # The serial numbers of the segments with which it went off and on, by turns.
-        self._switches: list[int] = list(state.get("switches", [] if self.is_on else [0]))
+        first = [] if self._is_wanted(SPARSE_STEPS_PER_REWARD) else [0]
+        self._switches: list[int] = list(state.get("switches", first))
 
     @property
     def is_on(self) -> bool:
-        is_sparse = self._rewards * SPARSE_STEPS_PER_REWARD <= self._steps
-        return self._has("search") and is_sparse and not self._has_succeeded
+        return len(self._switches) % 2 == 0
 
     def follow(self, segment: Segment, serial: int) -> int | None:
         if segment.tag:
             return None
-        was_on, has_lasted = self.is_on, self._steps >= self._settings.replay.min_steps
+        patience_steps = self._settings.bonus.patience_steps
+        is_under_way = self.is_on and self._steps >= patience_steps
+        has_lasted = self.is_on and self._steps >= self._settings.replay.min_steps
         self._rewards += int(np.count_nonzero(segment.rewards[segment.carried_steps :]))
         self._steps += segment.new_steps
-        if self.is_on == was_on:
+        steps_per_reward = SPARSE_STEPS_PER_REWARD if is_under_way else patience_steps
+        if self._is_wanted(steps_per_reward) == self.is_on:
             return None
         self._switches.append(serial)
-        self._has_succeeded = was_on and has_lasted
+        self._has_succeeded = has_lasted
         # Its long returns are of detours, and would hold score's values down.
         return SEARCH if self._has_succeeded and self._has("retirement") else None
 
@@ -75,6 +78,10 @@ class Search(ReplayRules):
     def get_state(self) -> dict[str, Any]:
         counts = {"rewards": self._rewards, "steps": self._steps, "switches": list(self._switches)}
         return {"search": counts | {"has_succeeded": self._has_succeeded}}
+
+    def _is_wanted(self, steps_per_reward: int) -> bool:
+        is_sparse = self._rewards * steps_per_reward <= self._steps
+        return self._has("search") and is_sparse and not self._has_succeeded
 
     def _bounds(self, returns: Array) -> Array:
         """Self-imitation (Oh et al. 2018) carries a find back along the whole way at once."""

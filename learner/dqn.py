@@ -16,10 +16,11 @@ from qfleet.agent.networks import QNetwork, uses_bfloat16
 from qfleet.core import SCORE, Array, QfleetError, Settings, Spaces
 from qfleet.core.user_code import blaming
 from qfleet.exploration.bonus import reward_unit
+from qfleet.replay.segment import Segment, unpacked_masks
 
 from .device.batches import RawBatch
 from .device.transfers import Download, upload
-from .losses.batch import Batch, best_actions, taken
+from .losses.batch import Batch, allowed, best_actions, taken
 from .losses.loading import make_loss
 from .losses.td import td_targets
 from .optimizers import flushing_subnormals, make_optimizer, table_step_shares
@@ -55,6 +56,7 @@ class DQN:
         self.online.to(device)
         self.target = copy.deepcopy(self.online).requires_grad_(False).eval()
         self.averaged = copy.deepcopy(self.target)
+        self.target.rows = self.online.rows
         self._reward_unit = torch.ones((), device=device)
         self._largest_reward: float | None = None
         self._scaling = make_scaling(settings.network, self.online, self.averaged)
@@ -109,7 +111,7 @@ class DQN:
         if self._scaling:
             targets = td_targets(batch, self.online) if targets is None else targets
             readings["targets"] = targets[:, SCORE].detach()
-        loss = (self._sample_weights(batch.raw) * losses).mean()
+        loss = (self._sample_weights(batch) * losses).mean()
         return loss, readings | {"priorities": priorities.detach()}
 
     @flushing_subnormals()
@@ -140,13 +142,21 @@ class DQN:
         self.sync_target()
 
     @torch.no_grad()
-    def state_values(self, observation: Array) -> Array:
-        """Each head's, by the target network. This waits for the device."""
-        q = self.target(self.target.inputs(upload(observation[None].copy(), self.device)))
-        return taken(q, best_actions(q, self._reward_unit))[0].cpu().numpy()
+    def last_values(self, segment: Segment) -> Array:
+        """Each head's value of the last state, by the target network. This waits for the device."""
+        observations = upload(segment.last_observation[None].copy(), self.device)
+        masks = upload(unpacked_masks(segment.masks[-1:], self.spaces), self.device)
+        q = self.target(self.target.inputs(observations))
+        return taken(q, best_actions(allowed(q, masks), self._reward_unit))[0].cpu().numpy()
 
     def count_visits(self, states: Array, actions: Array) -> None:
-        entries = upload(states * self.spaces.num_actions + actions, self.device)
+        """`states` are those in which the actions were taken, and then any that they led to."""
+        rows = upload(states, self.device)
+        if self.online.rows:
+            self.online.rows.add(rows)
+            rows = self.online.rows(rows)
+        entries = rows[: len(actions)] * self.spaces.num_actions
+        entries += upload(actions.astype(np.int64), self.device)
         self.online.visits.view(-1).index_add_(0, entries, torch.ones_like(entries))
 
     def weights(self) -> Download:
@@ -188,10 +198,11 @@ class DQN:
                 state[numbers[name]][key] = tensor
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
 
-    def _sample_weights(self, batch: RawBatch) -> Tensor:
+    def _sample_weights(self, batch: Batch) -> Tensor:
         if not self.settings.network.is_table:
-            return batch.importance_weights
+            return batch.raw.importance_weights
+        assert isinstance(batch.observations, Tensor)
         alpha, entries = self._optimizer.param_groups[0]["lr"], (batch.observations, batch.actions)
         decay_visits = self.settings.learner.decay_visits
         shares = table_step_shares(self.online.visits, *entries, alpha, decay_visits)
-        return batch.importance_weights * shares
+        return batch.raw.importance_weights * shares

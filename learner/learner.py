@@ -66,7 +66,7 @@ class Learner:
             dqn.set_state(saved.groups, counters["updates"])
         self.cache = FrameCache(spaces, cached_frames(settings, spaces, dqn.device), dqn.device)
         max_bytes = replay_byte_limit(settings, self._store.memory_limit_bytes())
-        window = Window(settings, max_bytes, self.cache, dqn.state_values, state)
+        window = Window(settings, max_bytes, self.cache, dqn.last_values, state)
         log = SegmentLog(folder.replay)
         self.ingest = Ingest(settings, spaces, self._store, log, window, state)
         self.episodes = Episodes(folder, state.get("episodes"))
@@ -237,7 +237,7 @@ class Learner:
             self._ratio.earn(is_warm * segment.new_steps)
             self.places.update(map(tuple, segment.places.tolist()))
             if self._settings.network.is_table:
-                new = slice(segment.carried_steps, len(segment.actions))
+                new = slice(segment.carried_steps, None)
                 self.dqn.count_visits(segment.frames[new], segment.actions[new])
 
     def _update(self) -> None:

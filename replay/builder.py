@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qfleet.core import Array, Spaces
+from qfleet.core import Array, QfleetError, Spaces
 
 from .segment import Ending, Segment, SegmentId, compress
 
@@ -20,18 +20,24 @@ class SegmentBuilder:
     segment_steps: int
     n_steps: int
 
-    def begin_episode(self, observation: Array, tag: float = 0) -> None:
+    def begin_episode(self, observation: Array, tag: float = 0, mask: Array | None = None) -> None:
         self._frames = list(observation.reshape(-1, *self.spaces.frame_shape).copy())
         self._tag, self._held_since = tag, 0.0
         self._actions: list[int] = []
         self._rewards: list[float] = []
-        self._places = bytearray()
+        self._masks, self._places = [self._packed(mask)], bytearray()
         self._carried_steps = 0
         self._episode_score = 0.0
         self._episode_steps = 0
 
     def add(
-        self, action: int, reward: float, frame: Array, ending: Ending, place: bytes = b""
+        self,
+        action: int,
+        reward: float,
+        frame: Array,
+        ending: Ending,
+        place: bytes = b"",
+        mask: Array | None = None,
     ) -> Segment | None:
         """Record a step; return the segment that it completes, if any."""
         if not self._new_steps:
@@ -39,6 +45,7 @@ class SegmentBuilder:
         self._frames.append(frame)
         self._actions.append(action)
         self._rewards.append(reward)
+        self._masks.append(self._packed(mask))
         self._places += place
         self._episode_score += reward
         self._episode_steps += 1
@@ -58,6 +65,13 @@ class SegmentBuilder:
     def _new_steps(self) -> int:
         return len(self._actions) - self._carried_steps
 
+    def _packed(self, mask: Array | None) -> bytes:
+        if mask is None:
+            return b"\xff" * self.spaces.mask_bytes
+        if not self.spaces.has_masks:
+            raise QfleetError("an action_mask has appeared late: give one from `reset` on")
+        return np.packbits(mask).tobytes()
+
     def _cut(self, ending: Ending) -> Segment:
         block_ends, blocks = compress(np.stack(self._frames))
         segment = Segment(
@@ -72,6 +86,7 @@ class SegmentBuilder:
             episode_steps=self._episode_steps,
             actions=np.array(self._actions),
             rewards=np.array(self._rewards, np.float32),
+            masks=np.frombuffer(b"".join(self._masks), np.uint8).reshape(len(self._masks), -1),
             block_ends=block_ends,
             blocks=blocks,
             places=np.frombuffer(bytes(self._places), np.uint8).reshape(-1, 3),
@@ -79,5 +94,6 @@ class SegmentBuilder:
         open_steps = min(self.n_steps - 1, len(self._actions))
         self._carried_steps = open_steps if ending == Ending.CONTINUES else 0
         done = len(self._actions) - self._carried_steps
-        del self._frames[:done], self._actions[:done], self._rewards[:done], self._places[:]
+        del self._frames[:done], self._actions[:done], self._rewards[:done]
+        del self._masks[:done], self._places[:]
         return segment

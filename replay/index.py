@@ -29,10 +29,12 @@ class _Held(NamedTuple):
 class ReplayIndex:
     """Prioritized replay (Schaul et al. 2016) over whole segments, bounded in steps and bytes."""
 
-    def __init__(self, settings: ReplaySettings, heads: int, max_bytes: int) -> None:
+    def __init__(
+        self, settings: ReplaySettings, heads: int, max_bytes: int, mask_bytes: int = 0
+    ) -> None:
         self._settings = settings
         self._max_bytes = max_bytes
-        self._transitions = np.zeros(settings.capacity, transition_dtype(heads))
+        self._transitions = np.zeros(settings.capacity, transition_dtype(heads, mask_bytes))
         self._priorities = SumTree(settings.capacity)
         self._top_priority = 1.0
         self._held: deque[_Held] = deque()

@@ -61,6 +61,8 @@ class Segment:
     episode_steps: int
     actions: Array
     rewards: Array
+    masks: Array
+    """As packed bits: the actions that the first step had, then those that each step led to."""
     block_ends: Array
     blocks: bytes
     """Compressed frames: those that the first action saw, then the one that each action led to."""
@@ -98,6 +100,7 @@ class Segment:
         arrays = (
             self.actions.astype(self.spaces.action_dtype),
             self.rewards.astype("<f4"),
+            self.masks,
             self.block_ends.astype("<u4"),
         )
         parts = [header, *(array.tobytes() for array in arrays), self.blocks, self.places.tobytes()]
@@ -112,15 +115,20 @@ class Segment:
         _, actor, sequence, *fields = _HEADER.unpack_from(body)
         slot, env, tag, ending, carried_steps, steps, episode_score, episode_steps = fields
         blocks = -(-(spaces.stack_frames + steps) // BLOCK_FRAMES)
-        layout = np.dtype(
-            [("", spaces.action_dtype, (steps,)), ("", "<f4", (steps,)), ("", "<u4", (blocks,))]
-        )
-        actions, rewards, block_ends = np.frombuffer(body, layout, 1, _HEADER.size)[0]
+        shapes = (steps,), (steps,), (steps + 1, spaces.mask_bytes), (blocks,)
+        dtypes = spaces.action_dtype, "<f4", "u1", "<u4"
+        layout = np.dtype([("", *field) for field in zip(dtypes, shapes, strict=True)])
+        actions, rewards, masks, block_ends = np.frombuffer(body, layout, 1, _HEADER.size)[0]
         rest = body[_HEADER.size + layout.itemsize :]
         places = np.frombuffer(rest[block_ends[-1] :], np.uint8).reshape(-1, 3)
         episode: Any = Ending(ending), carried_steps, episode_score, episode_steps
-        contents: Any = actions, rewards, block_ends, rest[: block_ends[-1]], places
+        contents: Any = actions, rewards, masks, block_ends, rest[: block_ends[-1]], places
         return cls(spaces, SegmentId(actor, sequence), slot, env, tag, *episode, *contents)
+
+
+def unpacked_masks(packed: Array, spaces: Spaces) -> Array:
+    """Where the run has no masks, their last axis is empty."""
+    return np.unpackbits(packed, axis=-1)[..., : spaces.num_actions].astype(bool)
 
 
 def _seal(body: bytes) -> bytes:

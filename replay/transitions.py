@@ -39,7 +39,7 @@ def to_transitions(
     checksums = {(a, b): zlib.crc32(segment.blocks[a:b]) for a, b in set(ranges)}
     header_bytes = encoded_bytes - len(segment.blocks) - segment.places.nbytes
 
-    transitions = np.zeros(len(t), transition_dtype(heads))
+    transitions = np.zeros(len(t), transition_dtype(heads, segment.spaces.mask_bytes))
     transitions["actor"], transitions["sequence"] = segment.id
     transitions["start_byte"] = header_bytes + starts
     transitions["stop_byte"] = header_bytes + stops
@@ -48,13 +48,15 @@ def to_transitions(
     transitions["next_frame"] = t_next - first_block * BLOCK_FRAMES
     transitions["frame_number"] = t
     transitions["action"] = segment.actions[t]
+    if segment.spaces.has_masks:
+        transitions["masks"] = segment.masks[np.stack([t, t_next], axis=1)]
     transitions["returns"] = sum(gammas**k * padded[t + k] for k in range(horizon_steps))
     transitions["discounts"] = np.where(is_terminal[:, None], 0, gammas ** (t_next - t)[:, None])
     transitions["bounds"] = -np.inf
     return transitions
 
 
-def transition_dtype(heads: int) -> np.dtype[np.void]:
+def transition_dtype(heads: int, mask_bytes: int = 0) -> np.dtype[np.void]:
     return np.dtype(
         [
             ("actor", np.uint64),
@@ -69,6 +71,8 @@ def transition_dtype(heads: int) -> np.dtype[np.void]:
             # Where the first of them is among all the frames that the learner has taken in.
             ("frame_number", np.int64),
             ("action", np.uint16),
+            # As packed bits, the actions that each of the two observations allows.
+            ("masks", np.uint8, (2, mask_bytes)),
             # Discounted sums of up to n rewards, one for each value head.
             ("returns", np.float32, (heads,)),
             # Each head's gamma to the number of rewards summed, or 0 where the episode ended.

@@ -91,7 +91,7 @@ def random_batch(size=8, heads=2, num_actions=3, seed=0, device=CPU):
         importance_weights=np.ones(size, np.float32),
         shifts=rng.integers(-2, 3, size=(size, 2)),
     )
-    return RawBatch(*(torch.tensor(array, device=device) for array in arrays))
+    return RawBatch(*(torch.as_tensor(array, device=device) for array in arrays))
 
 
 def fetch_batch(store, draw, spaces=CATCH):

@@ -15,7 +15,8 @@ from .simd import add_product, load, maximum, spread, store
 
 def rows(table: Tensor, windows: Array) -> Tensor:
     """`table[windows]`, as (window, place, channel)."""
-    return cast(Tensor, _Rows.apply(table, windows))
+    numbers = torch.from_numpy(windows.astype(np.int64))
+    return table.index_select(0, numbers.flatten()).view(*windows.shape, table.shape[1])
 
 
 def summed(table: Tensor, windows: Array) -> Tensor:
@@ -31,21 +32,6 @@ def pooled(table: Tensor, windows: Array) -> Tensor:
     if table.shape[1] % LANES:
         return rows(table, windows).max(dim=1).values
     return cast(Tensor, _Pooled.apply(table, windows))
-
-
-class _Rows(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, table: Tensor, windows: Array) -> Tensor:
-        context.shape, context.windows = table.shape, windows
-        values = torch.empty(*windows.shape, table.shape[1])
-        _gather(_array(table), windows.ravel(), values.flatten(0, 1).numpy())
-        return values
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        sums = torch.zeros(context.shape)
-        _add_rows(_array(gradient.flatten(0, 1)), context.windows.ravel(), sums.numpy())
-        return sums, None
 
 
 class _Summed(torch.autograd.Function):
@@ -79,20 +65,6 @@ class _Pooled(torch.autograd.Function):
 
 def _array(tensor: Tensor) -> Array:
     return tensor.detach().contiguous().numpy()
-
-
-@numba.njit(cache=True, nogil=True)
-def _gather(table: Array, numbers: Array, values: Array) -> None:
-    for n, number in enumerate(numbers):
-        for channel in range(table.shape[1]):
-            values[n, channel] = table[number, channel]
-
-
-@numba.njit(cache=True, nogil=True)
-def _add_rows(values: Array, numbers: Array, table: Array) -> None:
-    for n, number in enumerate(numbers):
-        for channel in range(table.shape[1]):
-            table[number, channel] += values[n, channel]
 
 
 @numba.njit(cache=True, nogil=True)

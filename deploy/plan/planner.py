@@ -23,8 +23,8 @@ from qfleet.replay.channels.shared_server import check_server
 from .devices import choose_device
 from .recipe import check_fit, settle
 
-# Most games need less; `qfleet benchmark` measures it.
-REDIS_BYTES_PER_IMAGE_STEP = 600
+# Most games' pictures compress more; `qfleet benchmark` measures it.
+PICTURE_COMPRESSION = 14
 REDIS_BYTES_BESIDE_A_FRAME = 100
 INDEX_BYTES_PER_STEP = 70
 # The supervisor, Ray's own processes, the learner and TensorBoard.
@@ -86,11 +86,10 @@ def plan_from(
 
 def replay_bytes(settings: Settings, spaces: Spaces) -> int:
     """The memory to expect a full replay to take."""
-    replay, step_bytes = settings.replay, spaces.frame_bytes + REDIS_BYTES_BESIDE_A_FRAME
-    in_redis = replay.capacity * (
-        REDIS_BYTES_PER_IMAGE_STEP if spaces.kind == "image" else step_bytes
-    )
-    return min(in_redis, replay.max_bytes or in_redis) + replay.capacity * INDEX_BYTES_PER_STEP
+    replay, compression = settings.replay, PICTURE_COMPRESSION if spaces.has_pictures else 1
+    in_redis = replay.capacity * (spaces.frame_bytes // compression + REDIS_BYTES_BESIDE_A_FRAME)
+    in_index = replay.capacity * (INDEX_BYTES_PER_STEP + 2 * spaces.mask_bytes)
+    return min(in_redis, replay.max_bytes or in_redis) + in_index
 
 
 def _with_one_copy(settings: Settings, given: Values) -> Settings:

@@ -8,16 +8,23 @@ from qfleet.core import QfleetError, Settings, Spaces, user_code
 from qfleet.core.config import Values, to_settings, to_values
 from qfleet.core.parts import IMAGE_TORSOS, LOSSES, REWARDS
 from qfleet.core.presets import EXPECTED_RETURNS, PRESETS
+from qfleet.core.settings import OPTION
 from qfleet.envs.adapter import Env
-from qfleet.envs.encodings import count_states, is_image
+from qfleet.envs.consoles import atari_options
+from qfleet.envs.encodings import roles_in
 from qfleet.envs.names import resolve
+from qfleet.envs.near_misses import refuse_running_statistics
 from qfleet.envs.registry import is_atari
+from qfleet.envs.states import count_states
 from qfleet.envs.trial import Trial
 
 from .devices import choose_device
 
 _PRESET_OF_TORSO = {"table": "tabular", "linear": "linear", "mlp": "mlp"}
 _MOST_STATES_BY_DEFAULT = 2**16
+_OF_GRIDS = "pixels", "boards"
+# The settings' own defaults are those of the runs that were saved before these existed.
+_AS_IT_COMES: Values = {"observations": "exact", "action-masks": True}
 
 
 def settle(given: Values, saved: Settings | None, trial: Trial | None = None) -> Settings:
@@ -42,8 +49,9 @@ def check_fit(settings: Settings, spaces: Spaces) -> None:
             raise QfleetError(f"{key} is for Gymnasium environments, and not for {settings.env}")
     if network.is_linear and network.scale_values:
         raise QfleetError(f"network.scale-values needs a hidden layer, which {network.torso} lacks")
-    if not network.is_users and (network.torso in IMAGE_TORSOS) != (spaces.kind == "image"):
-        fitting = " or ".join(IMAGE_TORSOS if spaces.kind == "image" else ["mlp", "linear"])
+    is_convolutional = network.torso in IMAGE_TORSOS
+    if not network.is_users and spaces.kind != "parts" and is_convolutional != spaces.has_pictures:
+        fitting = " or ".join(IMAGE_TORSOS if spaces.has_pictures else ["mlp", "linear"])
         raise QfleetError(
             f"{settings.env} has {spaces}, which network.torso = {network.torso!r} cannot take; "
             f"choose a preset with the {fitting} torso"
@@ -80,28 +88,32 @@ def _with_own_names(given: Values) -> Values:
 
 
 def _preset_values(given: Values, trial: Trial) -> Values:
-    keys = ("env", "preset", "device")
-    chosen = to_settings({key: given[key] for key in keys if key in given})
+    keys = ("env", "preset", "device", "observations")
+    known = {key: value for key, value in given.items() if key in keys or key.startswith(OPTION)}
+    chosen = to_settings(_AS_IT_COMES | known)
     if is_atari(chosen.env):
         has_gpu = "preset" not in given and choose_device(chosen.device) != "cpu"
         preset = "fleet" if has_gpu else chosen.preset
-        return PRESETS[preset] | {"preset": preset}
-    env = trial.first_copy(chosen.env)
-    with user_code.blaming(chosen.env):
-        fitting = _fitting_preset(env, given)
-    preset = chosen.preset if "preset" in given else fitting
-    values = PRESETS[preset] | {"preset": preset}
-    if "gamma" in env.metadata:
-        values["gamma"] = env.metadata["gamma"]
-    if fitting != "pixels" and values.get("network.torso") not in _PRESET_OF_TORSO:
-        values["network.torso"] = "mlp"  # A preset for images, on a task without any.
+        values = PRESETS[preset] | {"preset": preset}
+        has_grid = atari_options(chosen.env_options).obs_type != "ram"
+    else:
+        env = trial.first_copy(chosen)
+        refuse_running_statistics(chosen.env, env)
+        with user_code.blaming(chosen.env):
+            fitting = _fitting_preset(env, roles_in(env.observation_space, chosen), given)
+        preset, has_grid = chosen.preset if "preset" in given else fitting, fitting in _OF_GRIDS
+        values = _AS_IT_COMES | PRESETS[preset] | {"preset": preset}
+        if "gamma" in env.metadata:
+            values["gamma"] = env.metadata["gamma"]
+    if not has_grid and values.get("network.torso") not in _PRESET_OF_TORSO:
+        values["network.torso"] = "mlp"
     return values
 
 
 def _giving_way(preset: Values, given: Values) -> Values:
     """Leaves out what would keep a user's setting from meaning what it says."""
     chosen = to_settings({key: given[key] for key in ("env", "clip-rewards") if key in given})
-    is_clipped = is_atari(chosen.env) and chosen.clip_rewards
+    is_clipped = _is_clipped_atari(chosen)
     has_own_head = given.keys() & {"network.atoms", "network.bins", "network.quantiles"}
     dropped = {"horizon.first-n-steps"} if "n-steps" in given or not is_clipped else set()
     if "gamma" in given or not is_clipped:
@@ -114,7 +126,7 @@ def _giving_way(preset: Values, given: Values) -> Values:
 def _for_the_rewards(settings: Settings, given: Values) -> Values:
     """What changes in a preset that was made for Atari's clipped rewards."""
     network, values = settings.network, {}
-    if not (is_atari(settings.env) and settings.clip_rewards):
+    if not _is_clipped_atari(settings):
         values = EXPECTED_RETURNS | {"network.scale-values": not network.is_linear}
         if settings.learner.loss == "munchausen":
             del values["learner.loss"]
@@ -128,14 +140,18 @@ def _for_the_rewards(settings: Settings, given: Values) -> Values:
     return values
 
 
-def _fitting_preset(env: Env, given: Values) -> str:
+def _is_clipped_atari(settings: Settings) -> bool:
+    return is_atari(settings.env) and settings.clip_rewards
+
+
+def _fitting_preset(env: Env, roles: set[str], given: Values) -> str:
     space = env.observation_space
     has_own_network = "network.module" in given or "network.torso" in given
     if preset := _PRESET_OF_TORSO.get(str(given.get("network.torso"))):
         return preset
     if "features" in given or "features" in env.metadata:
         return "mlp" if has_own_network else "linear"
-    if is_image(space):
-        return "pixels"
     fits_a_table = isinstance(space, Discrete) or count_states(space) <= _MOST_STATES_BY_DEFAULT
-    return "tabular" if fits_a_table and not has_own_network else "mlp"
+    if fits_a_table and not has_own_network and given.get("preset", "tabular") == "tabular":
+        return "tabular"
+    return "pixels" if "picture" in roles else "boards" if "board" in roles else "mlp"

@@ -1,15 +1,18 @@
-"""A density model for states and vectors: each number has a histogram of its own."""
+"""A density model for all but grey images: each number has a histogram of its own."""
 
 from collections.abc import Mapping
 
 import numba
 import numpy as np
+import torch
+from torch.nn import functional
 
-from qfleet.core import Array
+from qfleet.core import Array, Spaces
 
 VECTOR_BINS = 129
 _FINEST_SCALE = 0.01
 _BINS_PER_E_FOLD = 4
+_PATCHES_A_SIDE = 16
 
 
 def to_bins(vectors: Array) -> Array:
@@ -19,6 +22,20 @@ def to_bins(vectors: Array) -> Array:
     )
     bins: Array = (places + VECTOR_BINS // 2).clip(0, VECTOR_BINS - 1).astype(np.int64)
     return bins
+
+
+def bins_of_parts(spaces: Spaces, frames: Array) -> Array:
+    """A picture counts as the mean of each plane in each of a few hundred patches."""
+    bins = []
+    for part, array in zip(spaces.parts, spaces.split(frames, np), strict=True):
+        if part.role == "picture":
+            planes = torch.tensor(part.channels_first(array), dtype=torch.float32)
+            array = functional.adaptive_avg_pool2d(planes, _PATCHES_A_SIDE).numpy()
+        if part.role == "words" or part.codes:
+            bins.append(array.reshape(len(array), -1).astype(np.int64) % VECTOR_BINS)
+        else:
+            bins.append(to_bins(array))
+    return np.hstack(bins)
 
 
 class Histograms:

@@ -1,7 +1,7 @@
 """The intrinsic reward of Bellemare et al. 2016, from our density models or a user's own."""
 
-import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +11,7 @@ from qfleet.core import Array, QfleetError, Settings, Spaces
 from qfleet.core.user_code import load_function
 
 from .cts import CTS, to_symbols
-from .histograms import VECTOR_BINS, Histograms, to_bins
+from .histograms import VECTOR_BINS, Histograms, bins_of_parts, to_bins
 
 
 class DensityModel(Protocol):
@@ -58,6 +58,7 @@ def _density_model(
         return load_function(own)(), to_symbols if spaces.kind == "image" else np.asarray
     if spaces.kind == "image":
         return CTS(torch.get_num_threads()), to_symbols
-    if spaces.kind == "discrete":
-        return Histograms(1, spaces.size), lambda states: states[:, None]
-    return Histograms(math.prod(spaces.frame_shape), VECTOR_BINS), to_bins
+    if spaces.kind in ("discrete", "hashed"):
+        return Histograms(1, spaces.size), lambda states: states[:, None] % spaces.size
+    to_symbols_of = partial(bins_of_parts, spaces) if spaces.parts else to_bins
+    return Histograms(to_symbols_of(spaces.random_frames(1)).size, VECTOR_BINS), to_symbols_of

@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from qfleet.core import Array
 from qfleet.exploration.rules import ReplayRules
 from qfleet.replay.channels import SegmentStore
+from qfleet.replay.segment import unpacked_masks
 from qfleet.replay.transitions import Draw
 
 from .frame_cache import FrameCache
@@ -24,6 +26,9 @@ class RawBatch(NamedTuple):
     bounds: Tensor
     head_weights: Tensor
     importance_weights: Tensor
+    masks: Tensor = torch.zeros(0, dtype=torch.bool)
+    """As (batch, action), whether each is allowed. Empty, if all always are."""
+    next_masks: Tensor = masks
 
 
 class BatchLoader:
@@ -33,7 +38,7 @@ class BatchLoader:
     def load(self, draw: Draw, shifts: Array) -> RawBatch:
         transitions, device = draw.transitions, self._cache.device
         observations, next_observations = self._observations(transitions)
-        return RawBatch(
+        batch = RawBatch(
             observations=observations,
             next_observations=next_observations,
             shifts=upload(shifts, device),
@@ -44,6 +49,10 @@ class BatchLoader:
             head_weights=upload(self._rules.head_weights(draw), device),
             importance_weights=upload(draw.importance_weights, device),
         )
+        if not self._cache.spaces.has_masks:
+            return batch
+        masks = upload(unpacked_masks(transitions["masks"], self._cache.spaces), device)
+        return batch._replace(masks=masks[:, 0], next_masks=masks[:, 1])
 
     def _observations(self, transitions: Array) -> Tensor:
         """The observations, and then the next observations."""

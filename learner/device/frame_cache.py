@@ -20,7 +20,7 @@ class FrameCache:
         self._added = 0
         self._frame_dtype = getattr(torch, spaces.frame_dtype)
         # As whole words, which a GPU gathers much faster than bytes.
-        word = torch.int32 if spaces.frame_bytes % 8 else torch.int64
+        word = {8: torch.int64, 4: torch.int32}.get(math.gcd(8, spaces.frame_bytes), torch.uint8)
         shape = capacity, spaces.frame_bytes // word.itemsize
         self._words = torch.empty(shape, dtype=word, device=device)
 
@@ -57,14 +57,14 @@ _WORKING_BYTES_PER_SAMPLE = 2 * 10**6
 
 
 def cached_frames(settings: Settings, spaces: Spaces, device: torch.device) -> int:
-    replay, is_image = settings.replay, spaces.kind == "image"
+    replay, has_pictures = settings.replay, spaces.has_pictures
     repeated_frames = spaces.stack_frames + settings.longest_n_steps - 1
     frames_per_step = 1 + repeated_frames / replay.segment_steps
     window_bytes = min(replay.capacity, settings.steps) * frames_per_step * spaces.frame_bytes
-    window_bytes *= _SPARE_SHARE_OF_IMAGES if is_image else _SPARE_SHARE
+    window_bytes *= _SPARE_SHARE_OF_IMAGES if has_pictures else _SPARE_SHARE
     allowed_bytes: float | None = replay.resident_bytes
     if allowed_bytes is None:
-        allowed_bytes = 0 if is_image and device.type == "cpu" else math.inf
+        allowed_bytes = 0 if has_pictures and device.type == "cpu" else math.inf
     most_bytes = min(window_bytes, allowed_bytes, _room_bytes(settings, device))
     return int(most_bytes) // spaces.frame_bytes
 

@@ -179,7 +179,7 @@ class Ingest:
         )
         transitions["label"] = label.number
         frames = segment.frames if self._window.cache.capacity else None
-        return Arrival(record, segment, label, rewards, transitions, frames, retired_label)
+        return Arrival(record, segment, label, rewards, gammas, transitions, frames, retired_label)
 
     def _trim(self) -> None:
         self._store.delete(self._evicted)

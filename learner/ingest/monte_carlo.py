@@ -13,7 +13,6 @@ from itertools import accumulate
 import numpy as np
 
 from qfleet.core import Array, Settings
-from qfleet.core.schedules import horizon
 from qfleet.exploration.rules import Label
 from qfleet.replay.index import ReplayIndex
 from qfleet.replay.segment import Ending, Segment
@@ -32,7 +31,7 @@ class MonteCarloTargets:
         self,
         settings: Settings,
         index: ReplayIndex,
-        value_of: Callable[[Array], Array],
+        value_of: Callable[[Segment], Array],
         state: dict[str, list[float]] | None = None,
     ) -> None:
         self._settings, self._share = settings, settings.learner.monte_carlo_share
@@ -42,7 +41,7 @@ class MonteCarloTargets:
         self._open: dict[tuple[int, int], _Episode] = {}
 
     def add(
-        self, segment: Segment, serial: int, rewards: Array, label: Label, steps: int = 0
+        self, segment: Segment, serial: int, rewards: Array, label: Label, gammas: Array
     ) -> None:
         """`rewards` are those of the segment's transitions, which are the index's newest."""
         if not (self._share or label.bounds_of):
@@ -59,7 +58,6 @@ class MonteCarloTargets:
             self._open[env] = episode
         elif segment.ending != Ending.ABANDONED:
             numbers, rewards = np.concatenate(episode.numbers), np.concatenate(episode.rewards)
-            _, gammas = horizon(self._settings, steps)
             if self._share:
                 returns = _returns(rewards, gammas, self._tail(segment, serial))
                 index.mix_returns(numbers, returns, self._share)
@@ -78,7 +76,7 @@ class MonteCarloTargets:
         if last.ending != Ending.TIME_LIMIT:
             return np.zeros(self._settings.heads)
         if serial not in self._tails:
-            self._tails[serial] = self._value_of(last.last_observation).tolist()
+            self._tails[serial] = self._value_of(last).tolist()
         return np.array(self._tails[serial])
 
     def _forget_lost_episodes(self) -> None:

@@ -20,6 +20,7 @@ class Arrival(NamedTuple):
     segment: Segment
     label: Label
     head_rewards: Array
+    gammas: Array
     transitions: Array
     frames: Array | None
     """Decoded, if the cache keeps any."""
@@ -33,10 +34,13 @@ class Window:
         settings: Settings,
         max_bytes: int,
         cache: FrameCache,
-        value_of: Callable[[Array], Array],
+        value_of: Callable[[Segment], Array],
         state: dict[str, Any],
     ) -> None:
-        self.index, self.cache = ReplayIndex(settings.replay, settings.heads, max_bytes), cache
+        self.index = ReplayIndex(
+            settings.replay, settings.heads, max_bytes, cache.spaces.mask_bytes
+        )
+        self.cache = cache
         self._monte_carlo = MonteCarloTargets(settings, self.index, value_of, state.get("tails"))
         # The log keeps the longest window that the run has had, which a resume with less room
         # would otherwise destroy.
@@ -49,7 +53,7 @@ class Window:
 
     def add(self, arrival: Arrival) -> list[SegmentId]:
         """Returns the segments that left to make room."""
-        record, segment, label, rewards, transitions, frames, retired_label, _ = arrival
+        record, segment, label, rewards, gammas, transitions, frames, retired_label, _ = arrival
         if frames is not None:
             transitions["frame_number"] += self.cache.append(frames)
         evicted = self.index.add(segment.id, len(record.encoded_segment), transitions)
@@ -60,7 +64,7 @@ class Window:
         if retired_label is not None:
             self.index.retire(retired_label)
         own_rewards = rewards[: len(transitions)]
-        self._monte_carlo.add(segment, record.serial, own_rewards, label, record.steps)
+        self._monte_carlo.add(segment, record.serial, own_rewards, label, gammas)
         return evicted
 
     def get_state(self, oldest_serial: int) -> dict[str, Any]:

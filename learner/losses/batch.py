@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from qfleet.agent.networks import Inputs, QNetwork, Values
 from qfleet.core import NOVELTY
@@ -59,9 +60,18 @@ def taken(predictions: Tensor, actions: Tensor) -> Tensor:
     return predictions.take_along_dim(places, dim=2).squeeze(2)
 
 
+def huber(errors: Tensor) -> Tensor:
+    return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+
+
 def mean_q(values: Values, actions: Tensor) -> dict[str, Tensor]:
     means = taken(values.q.detach(), actions).mean(dim=0).unbind()
     return dict(zip(["q_values", "novelty_q_values"], means, strict=False))
+
+
+def allowed(q: Tensor, masks: Tensor) -> Tensor:
+    """With -inf for each action that is not allowed."""
+    return q.masked_fill(~masks[:, None], -torch.inf) if masks.numel() else q
 
 
 def best_actions(q: Tensor, reward_unit: Tensor) -> Tensor:
@@ -91,4 +101,5 @@ def bootstrap(batch: Batch, online: QNetwork) -> tuple[Values, Tensor]:
                 distributions = torch.cat([distributions[:, :NOVELTY], novelty], dim=1)
     if settings.network.is_users:
         online.train()
-    return Values(q, distributions, support), best_actions(chooser, batch.reward_unit)
+    next_actions = best_actions(allowed(chooser, batch.raw.next_masks), batch.reward_unit)
+    return Values(q, distributions, support), next_actions

@@ -1,12 +1,10 @@
 """The quantile Huber loss of Dabney et al. 2018, with kappa = 1."""
 
-import torch
 from torch import Tensor
-from torch.nn import functional
 
 from qfleet.agent.networks import QNetwork
 
-from .batch import Batch, Loss, bootstrap, mean_q, taken
+from .batch import Batch, Loss, bootstrap, huber, mean_q, taken
 
 
 def quantile_targets(batch: Batch, online: QNetwork) -> Tensor:
@@ -24,8 +22,8 @@ def quantile_regression(batch: Batch, online: QNetwork, targets: Tensor) -> Loss
     values = online.predict(batch.observations)
     quantiles, fractions = taken(values.distributions, batch.actions), values.support
     errors = (targets[:, :, None, :] - quantiles[..., None]) / online.value_scale[..., None]
-    penalties = functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
-    losses = ((fractions[:, None] - (errors < 0).float()).abs() * penalties).mean(dim=3).sum(dim=2)
+    tilts = (fractions[:, None] - (errors < 0).float()).abs()
+    losses = (tilts * huber(errors)).mean(dim=3).sum(dim=2)
     return Loss(
         losses=(losses * batch.head_weights).sum(dim=1),
         priorities=(errors.abs().mean(dim=(2, 3)) * batch.head_weights).sum(dim=1),

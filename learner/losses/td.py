@@ -5,19 +5,14 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from qfleet.agent.networks import QNetwork
 from qfleet.core import NOVELTY, SCORE, QfleetError
 
-from .batch import Batch, Loss, bootstrap, mean_q, taken
+from .batch import Batch, Loss, bootstrap, huber, mean_q, taken
 from .categorical import categorical_loss
 from .histogram import histogram_loss
 from .quantile import quantile_regression, quantile_targets
-
-
-def huber(errors: Tensor) -> Tensor:
-    return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
 
 
 def squared(errors: Tensor) -> Tensor:

@@ -34,14 +34,14 @@ def test_games_are_shared_out_evenly(fleet_size, spare_games):
 def test_epsilons_follow_the_ladder_at_every_fleet_size(fleet_size, games, monkeypatch):
     used = []
 
-    def spy(values, epsilon, rng):
+    def spy(values, epsilon, *others):
         used.extend(epsilon)
-        return epsilon_greedy(values, epsilon, rng)
+        return epsilon_greedy(values, epsilon, *others)
 
     monkeypatch.setattr(behaviour, "epsilon_greedy", spy)
     settings = small_settings({"games": 8, "epsilon.schedule": "ladder", "bonus.beta": 0})
     for slot in range(fleet_size):
-        rollout.Rollout(settings, Assignment(slot, fleet_size), 0, new_ids()).step(
+        rollout.Rollout(settings, CATCH, Assignment(slot, fleet_size), 0, new_ids()).step(
             ExploringPolicy(settings, CATCH, None), 0
         )
     assert used == pytest.approx([0.4 ** (1 + 7 * i / (games - 1)) for i in range(games)])
@@ -65,7 +65,9 @@ def test_every_environment_has_its_own_seed_also_after_a_restart(monkeypatch):
         Catch, "reset", lambda env, seed, options: seeds.append(seed) or reset(env, seed=seed)
     )
     for seed, steps, slot in np.ndindex(2, 2, 2):
-        rollout.Rollout(small_settings({"seed": seed}), Assignment(slot, 2), steps, new_ids())
+        rollout.Rollout(
+            small_settings({"seed": seed}), CATCH, Assignment(slot, 2), steps, new_ids()
+        )
     played = len(seeds)
     evaluation.Evaluation(Policy(small_settings(), CATCH), episodes=4, seed=0).step()
     assert len(set(seeds[:played])) == played == 16

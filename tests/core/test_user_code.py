@@ -97,9 +97,10 @@ def test_code_travels_with_the_modules_that_it_imports(qfleet):
     elsewhere = """
 import sys, pydantic
 from qfleet.core.user_code import UserCode
+from qfleet.core import Settings
 from qfleet.envs.registry import make_env
 pydantic.TypeAdapter(UserCode).validate_json(sys.stdin.read()).install()
-assert make_env("tiny:Tiny-v0").observation_space.n == 3
+assert make_env(Settings("tiny:Tiny-v0")).observation_space.n == 3
 """
     sent = TypeAdapter(user_code.UserCode).dump_json(code)
     subprocess.run([sys.executable, "-P", "-c", elsewhere], input=sent, check=True)

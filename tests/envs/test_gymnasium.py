@@ -8,6 +8,7 @@ from qfleet.actors import rollout
 from qfleet.agent.networks import QNetwork
 from qfleet.core import QfleetError, Spaces
 from qfleet.envs import registry
+from qfleet.envs.registry import find_spaces
 from qfleet.replay.channels import SegmentStore
 from qfleet.replay.channels.control import Assignment
 from qfleet.replay.transitions import Draw
@@ -42,24 +43,40 @@ def noise(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("space", "preset", "kind", "size"),
+    ("space", "preset", "seen_as"),
     [
-        (gym_spaces.Discrete(5, start=-2), "tabular", "discrete", 5),
-        (gym_spaces.Tuple([BINARY, gym_spaces.MultiDiscrete([3, 4])]), "tabular", "discrete", 24),
-        (gym_spaces.Box(-1, 1, (3,), np.float64), "mlp", "vector", 3),
-        (gym_spaces.Box(-1, 1, ()), "mlp", "vector", 1),
-        (gym_spaces.Box(0, 1, (10, 10, 4), bool), "mlp", "vector", 400),
-        (gym_spaces.Dict(a=BINARY, b=gym_spaces.Box(0, 1, (2,))), "mlp", "vector", 4),
-        (gym_spaces.Box(0, 1e6, (32, 32)), "mlp", "vector", 1024),
-        (gym_spaces.MultiBinary(17), "mlp", "vector", 17),
-        (gym_spaces.Box(0, 255, (96, 64, 3), np.uint8), "pixels", "image", 0),
-        (gym_spaces.Box(0, 1, (1, 40, 40)), "pixels", "image", 0),
+        (gym_spaces.Discrete(5, start=-2), "tabular", "5 states"),
+        (gym_spaces.Tuple([BINARY, gym_spaces.MultiDiscrete([3, 4])]), "tabular", "24 states"),
+        (gym_spaces.Box(-1, 1, (3,), np.float64), "mlp", "3 numbers in double precision"),
+        (gym_spaces.Box(-1, 1, ()), "mlp", "1 number"),
+        (gym_spaces.Box(0, 1, (4, 2)), "mlp", "4 x 2 numbers"),
+        (gym_spaces.Dict(a=BINARY, b=gym_spaces.Box(0, 1, (2,))), "mlp", "4 numbers"),
+        (gym_spaces.MultiBinary(17), "mlp", "17 numbers"),
+        (gym_spaces.Text(5), "mlp", "words"),
+        (gym_spaces.Box(0, 1, (7, 7, 3), bool), "boards", "boards of 7 x 7 x 3"),
+        (gym_spaces.Box(0, 1e6, (32, 32)), "pixels", "the last 4 pictures of 32 x 32"),
+        (gym_spaces.Box(0, 1, (2, 3, 33, 40)), "pixels", "pictures of 2 x 3 x 33 x 40"),
+        (
+            gym_spaces.Box(0, 255, (84, 84, 1), "u1"),
+            "pixels",
+            "the last 4 grey pictures of 84 x 84",
+        ),
+        (
+            gym_spaces.Box(0, 255, (130, 64, 3), "u1"),
+            "pixels",
+            "the last 4 pictures of 65 x 32 x 3 (shrunk 2 times)",
+        ),
+        (
+            gym_spaces.Tuple([gym_spaces.Box(0, 1, (33, 33)), BINARY]),
+            "pixels",
+            "0 as the last 4 pictures of 33 x 33, 1 as 2 numbers,",
+        ),
     ],
     ids=lambda value: str(value)[:20],
 )
 @pytest.mark.parametrize("resident_bytes", [0, 10**7])
 def test_the_learner_gets_what_the_actor_saw(
-    noise, tmp_path, address, space, preset, kind, size, resident_bytes
+    noise, tmp_path, address, space, preset, seen_as, resident_bytes
 ):
     changes = {
         "games": 1,
@@ -68,7 +85,11 @@ def test_the_learner_gets_what_the_actor_saw(
         "replay.resident-bytes": resident_bytes,
     }
     settings = noise(space, changes=changes)
-    player, seen, segments = rollout.Rollout(settings, Assignment(0, 1), 0, new_ids()), [], []
+    player, seen, segments = (
+        rollout.Rollout(settings, find_spaces(settings), Assignment(0, 1), 0, new_ids()),
+        [],
+        [],
+    )
     for _ in range(28):
         seen.append(player._envs.observations[0].copy())
         segments += player.step(None, 0)
@@ -79,7 +100,7 @@ def test_the_learner_gets_what_the_actor_saw(
     draw = Draw(None, held_transitions(pipeline), np.ones(28), np.zeros(28))
     batch = learner.loader.load(draw, np.zeros((28, 2), int))
 
-    assert (settings.preset, learner.dqn.spaces) == (preset, Spaces(2, kind, size))
+    assert (settings.preset, str(learner.dqn.spaces)) == (preset, f"{seen_as} and 2 actions")
     np.testing.assert_array_equal(batch.observations, seen)
     goes_on = np.flatnonzero(np.arange(1, 29) % 7)
     np.testing.assert_array_equal(batch.next_observations[goes_on], np.array(seen)[goes_on + 1])
@@ -111,7 +132,7 @@ def test_a_time_limit_keeps_the_true_last_observation():
     ],
 )
 def test_the_time_limit_is_the_one_given_or_the_environments_or_ours(name, given, expected):
-    env, steps = registry.make_env(name, given), 1
+    env, steps = registry.make_env(preset_settings(name, {"episode-steps": given})), 1
     env.reset(seed=0)
     while not env.step(0)[3]:
         steps += 1
@@ -137,10 +158,9 @@ def test_every_action_is_played_and_stored(noise, tmp_path, address, space, coun
 @pytest.mark.parametrize(
     ("space", "cause"),
     [
-        (gym_spaces.Text(5), "only numbers"),
         (gym_spaces.Dict(a=gym_spaces.Sequence(BINARY)), "only numbers"),
-        (gym_spaces.Box(0, 255, (4, 84, 84), np.uint8), "unstacked"),
-        (gym_spaces.Discrete(10**9), "more than 1,048,576 states"),
+        (gym_spaces.Box(0, 1, (20_000,)), "the most is 16,384"),
+        (gym_spaces.Box(0, 1, (30, 100, 100)), "lower --largest-side"),
     ],
 )
 def test_an_unsupported_observation_is_named(noise, space, cause):
@@ -148,9 +168,16 @@ def test_an_unsupported_observation_is_named(noise, space, cause):
         registry.find_spaces(noise(space))
 
 
-def test_a_table_hashes_states_that_are_too_many(noise):
-    settings = noise(gym_spaces.MultiDiscrete([10_000, 10_000]), changes={"preset": "tabular"})
-    assert registry.find_spaces(settings) == Spaces(2, "discrete", 65_536)
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [
+        (gym_spaces.Box(0, 255, (96, 64, 3), np.uint8), Spaces(2)),
+        (gym_spaces.Box(0, 1, (10, 10, 4), bool), Spaces(2, "vector", 400)),
+        (gym_spaces.Box(0, 1, (3,), np.float64), Spaces(2, "vector", 3)),
+    ],
+)
+def test_simple_observations_are_grey_or_flat(noise, space, expected):
+    assert registry.find_spaces(noise(space, changes={"observations": "simple"})) == expected
 
 
 def test_a_number_that_was_still_in_the_warm_up_stays_in_bounds():

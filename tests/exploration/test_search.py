@@ -46,6 +46,23 @@ def test_explorers_rewards_do_not_end_a_search():
     assert not search.is_on
 
 
+def test_a_search_is_slower_to_begin_than_to_end():
+    search = Search(small_settings({"bonus.patience-steps": 2000}), {})
+    frames = np.zeros((101, 84, 84), np.uint8)
+
+    def is_on_after(*rewards_in_100_steps):
+        for count in rewards_in_100_steps:
+            rewards = [1] * count + [0] * (100 - count)
+            [segment] = cut_into_segments(frames, rewards, Ending.TERMINAL, 100, 3, new_ids())
+            search.follow(segment, 0)
+        return search.is_on
+
+    assert not is_on_after(1, *[0] * 18)
+    assert is_on_after(0)
+    assert is_on_after(9)
+    assert not is_on_after(2)
+
+
 def drawn(pipeline):
     ingest = pipeline.learner.ingest
     return ingest.rules, ingest.index.draw(256, np.random.default_rng(0))

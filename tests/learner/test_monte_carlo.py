@@ -45,9 +45,8 @@ def test_only_the_way_to_a_searchs_gain_is_imitated(is_search, clips, rewards_at
         transitions = to_transitions(segment, len(segment.encode()), both, gammas, 3)
         index.add(segment.id, 1, transitions)
         index.update_priorities(np.arange(index.added), np.zeros(index.added))
-        targets.add(
-            segment, 0, both[: len(transitions)], search.label(replace(segment, tag=is_search), 0)
-        )
+        label = search.label(replace(segment, tag=is_search), 0)
+        targets.add(segment, 0, both[: len(transitions)], label, gammas)
     expected = np.full((500, 2), -np.inf)
     expected[:floored_steps, 0] = GAMMA ** np.arange(floored_steps)[::-1]
     np.testing.assert_allclose(every_step(index)["bounds"], expected, rtol=1e-5)
@@ -60,7 +59,8 @@ def test_the_way_to_more_novelty_than_usual_is_imitated():
     [segment] = cut_into_segments(frames, [0] * 5, Ending.TERMINAL, 64, 1, new_ids())
     index.add(segment.id, 1, to_transitions(segment, len(segment.encode()), rewards, gammas, 1))
     targets = MonteCarloTargets(small_settings(GAMMAS), index, None)
-    targets.add(segment, 0, rewards, Search(small_settings(), {}).label(replace(segment, tag=1), 0))
+    label = Search(small_settings(), {}).label(replace(segment, tag=1), 0)
+    targets.add(segment, 0, rewards, label, gammas)
     score, novelty = every_step(index)["bounds"].T.tolist()
     assert score == [-np.inf] * 5 and novelty == [-np.inf, -np.inf, 1, 4, -np.inf]
 
@@ -69,7 +69,7 @@ def mixed(episodes, n_steps=1, segment_steps=4, lost=None, capacity=100):
     """The replay's returns and discounts, after episodes of one game as (rewards, ending)."""
     index, gammas = ReplayIndex(ReplaySettings(capacity=capacity), 1, 10**9), np.array([GAMMA])
     settings = small_settings({"gamma": GAMMA, "bonus.beta": 0, "learner.monte-carlo-share": SHARE})
-    mixer = MonteCarloTargets(settings, index, lambda it: LAST_VALUE * it[-1, 0, :1])
+    mixer = MonteCarloTargets(settings, index, lambda it: LAST_VALUE * it.frames[-1, 0, :1])
     segments, ids = [], new_ids()
     for rewards, ending in episodes:
         frames = np.zeros((len(rewards) + 1, 84, 84), np.uint8)
@@ -80,7 +80,7 @@ def mixed(episodes, n_steps=1, segment_steps=4, lost=None, capacity=100):
             rewards = segment.rewards[:, None]
             transitions = to_transitions(segment, len(segment.encode()), rewards, gammas, n_steps)
             index.add(segment.id, 1, transitions)
-            mixer.add(segment, number, rewards[: len(transitions)], Label())
+            mixer.add(segment, number, rewards[: len(transitions)], Label(), gammas)
     held = every_step(index)
     return np.stack([held["returns"][:, 0], held["discounts"][:, 0]], axis=1)
 

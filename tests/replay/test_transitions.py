@@ -9,6 +9,7 @@ from qfleet.actors import rollout
 from qfleet.core import QfleetError
 from qfleet.core.settings import ReplaySettings
 from qfleet.envs.atari import AtariEnvs
+from qfleet.envs.registry import find_spaces
 from qfleet.replay.channels import SegmentStore
 from qfleet.replay.channels.connection import DataLost
 from qfleet.replay.channels.control import Assignment
@@ -93,7 +94,10 @@ def test_stacks_from_a_real_game_equal_what_the_actor_saw(address, monkeypatch):
     games = AtariEnvs("freeway", "sticky", np.array([1]), max_frames=4 * episode_steps)
     monkeypatch.setattr(rollout, "make_envs", lambda *_: games)
     config = small_settings({"env": "freeway", "games": 1, "n-steps": n_steps})
-    player, store = rollout.Rollout(config, Assignment(0, 1), 0, new_ids()), SegmentStore(address)
+    player, store = (
+        rollout.Rollout(config, find_spaces(config), Assignment(0, 1), 0, new_ids()),
+        SegmentStore(address),
+    )
     seen, segments = [], []
     for _ in range(3 * episode_steps):
         seen.append(games.observations[0].copy())
