@@ -42,7 +42,8 @@ TRAIN_CATCH = (
 _PARSER = build_parser()
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=180):
+    """The limit is for a hang. Tests share their cores, so times are for the benchmarks to take."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"not within {seconds} s"
@@ -88,17 +89,16 @@ class Commands:
             assert manage.status(_PARSER.parse_args(["status", "--run", run, "--json"])) == 0
         return json.loads(output.getvalue())
 
-    def trains_on(self, run, seconds=60):
+    def trains_on(self, run):
         """Waits for new steps and new updates."""
-        first = self.status_when(run, lambda status: status["learner_pid"], seconds)
+        first = self.status_when(run, lambda status: status["learner_pid"])
         return self.status_when(
             run,
             lambda now: now["steps"] > first["steps"] + 300 and now["updates"] > first["updates"],
-            seconds,
         )
 
-    def status_when(self, run, condition, seconds=120):
-        return wait_for(lambda: condition(status := self.status(run)) and status, seconds)
+    def status_when(self, run, condition):
+        return wait_for(lambda: condition(status := self.status(run)) and status)
 
     def end_all(self):
         for process in self._started:

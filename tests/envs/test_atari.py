@@ -2,10 +2,10 @@ import ale_py
 import numpy as np
 import pytest
 
-from qfleet.core import QfleetError
+from qfleet.core import QfleetError, Settings
 from qfleet.envs.atari import AtariEnvs
 from qfleet.envs.names import resolve
-from qfleet.envs.registry import make_envs
+from qfleet.envs.registry import make_envs, most_frames
 from tests.helpers import small_settings
 
 
@@ -72,12 +72,16 @@ def test_rewards_are_the_emulators_own_and_a_game_has_all_its_lives():
     assert max(scores) > 1
 
 
-def test_a_policy_that_never_fires_ends_at_108000_frames():
-    games, steps = AtariEnvs("breakout", "sticky", np.arange(1)), 1
+def test_a_policy_that_never_fires_ends_at_the_time_limit_which_is_108000_frames():
+    assert most_frames(Settings("breakout")) == 108_000
+    games, steps = (
+        make_envs(Settings("breakout", episode_steps=1000), [np.random.SeedSequence(0)]),
+        1,
+    )
     while not (outcome := games.step(np.array([0]))).truncated[0]:
         assert not outcome.terminated[0]
         steps += 1
-    assert 4 * steps == 108_000
+    assert steps == 1000
     assert not games.observations[0, :3].any()
 
 

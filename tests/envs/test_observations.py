@@ -17,7 +17,11 @@ from qfleet.envs import registry
 from tests.helpers import Pipeline, preset_settings
 
 BRIEF = {"replay.min-steps": 32, "learner.batch-size": 16, "replay.ratio": 4, "games": 2}
-BRIEF |= {"learner.optimizer": "adam", "learner.learning-rate": 2e-3, "learner.optimizer-epsilon": 1e-8}
+BRIEF |= {
+    "learner.optimizer": "adam",
+    "learner.learning-rate": 2e-3,
+    "learner.optimizer-epsilon": 1e-8,
+}
 
 
 class Either(gymnasium.Env):
@@ -61,7 +65,7 @@ RED, GREEN = filled(RGB.shape, np.uint8, (255, 0, 0), (0, 130, 0))
 LONG = "go " * 40
 PAIRS = {
     "colours of one brightness": (RGB, [RED, GREEN]),
-    "the last pixel": (Box(0, 255, (3, 37, 50), "u1"), dotted((3, 37, 50), "u1", [], (2, 36, 49))),
+    "one level": (Box(0, 255, (3, 37, 50), "u1"), dotted((3, 37, 50), "u1", [], (2, 20))),
     "dim floats": (Box(0, 255, (32, 32)), filled((32, 32), "f4", 0.001, 0.002)),
     "floats in a space of bytes": (RGB, filled(RGB.shape, "f4", 0.1, 0.4)),
     "out of bounds": (Box(0, 1, (32, 32)), filled((32, 32), "f4", 60, 200)),
@@ -116,6 +120,17 @@ def test_every_torso_takes_every_part_and_its_hidden_sizes(either, torso):
     network.features(inputs)[:, 0].sum().backward()
     sizes = [it.out_features for it in network.torso if isinstance(it, torch.nn.Linear)]
     assert sizes == [24, 8] and all(it.grad is not None for it in inputs.values())
+
+
+@pytest.mark.parametrize("torso", ["small", "pooled", "nature"])
+@pytest.mark.parametrize("sides", [(32, 32), (37, 50), (105, 80)])
+def test_a_pictures_last_row_and_column_reach_the_features(either, torso, sides):
+    space = Box(0, 255, (*sides, 3), np.uint8)
+    settings = either(space, [space.sample()], {"network.torso": torso})
+    network = QNetwork(settings, registry.find_spaces(settings))
+    inputs = torch.randn(4, 12, *sides, requires_grad=True)
+    network.features(inputs).square().sum().backward()
+    assert inputs.grad[..., -1, :].any() and inputs.grad[..., -1].any()
 
 
 def test_a_users_network_gets_a_board_in_its_own_shape(either, qfleet, address):

@@ -114,6 +114,7 @@ def test_atari_has_its_modes_its_full_actions_and_its_ram_under_its_own_preset(a
     assert Pipeline(settings, Path("run"), address).run_to(300).stop().learner.dqn.updates
 
 
+@pytest.mark.filterwarnings("ignore:.*The reward returned")
 def test_a_package_that_waits_to_be_called_registers_its_ids(monkeypatch):
     Path("worlds-1.dist-info").mkdir()
     Path("worlds-1.dist-info/METADATA").write_text("Name: worlds\nVersion: 1")

@@ -57,7 +57,7 @@ def test_a_sweep_outlives_a_failed_cell_resumes_and_skips(qfleet):
     processes = descendants(first)
     first.send_signal(signal.SIGINT)
     assert first.wait(30) == 128 + signal.SIGINT
-    wait_for(lambda: not still_running(processes), seconds=10)
+    wait_for(lambda: not still_running(processes), 30)
     assert sound.status().state == "stopped"
     earlier_games = sound.episodes().tolist()
 

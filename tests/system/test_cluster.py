@@ -44,8 +44,8 @@ def machines(qfleet):
         yield made
 
 
-def runs_actors(head, count, seconds=60):
-    return head.status_when("run", lambda status: status["actors_running"] == count, seconds)
+def runs_actors(head, count):
+    return head.status_when("run", lambda status: status["actors_running"] == count)
 
 
 def assert_nowhere(secret_words, processes, outputs):
@@ -61,13 +61,13 @@ def test_a_machine_joins_is_capped_and_follows_a_restarted_head_to_the_end(machi
     train = head.start(line)
     join_line = next(line for line in train.stdout if " join " in line).partition("qfleet join")[2]
     join = other.spawn(f"join {join_line} --actors 2")
-    first = runs_actors(head, 2, 120)
+    first = runs_actors(head, 2)
     assert set(first["actor_pids"]) <= {process.pid for process in descendants(join)}
     learner_pid = head.trains_on("run")["learner_pid"]
     head("scale 1")
-    assert runs_actors(head, 1, 30)["actors_wanted"] == 1
+    assert runs_actors(head, 1)["actors_wanted"] == 1
     head("scale auto")
-    assert runs_actors(head, 2, 30)["learner_pid"] == learner_pid
+    assert runs_actors(head, 2)["learner_pid"] == learner_pid
 
     secret_words = cluster_secret(), live_runs()[0].launch.address.password
     processes = [" ".join(it.cmdline()) for it in descendants(train) + descendants(join)]
@@ -92,18 +92,18 @@ def test_a_machine_that_vanishes_is_dropped_and_joins_again_when_it_is_back(mach
     head.start(f"{line} --listen {head.ip} --actors 1")
     Path("own.py").unlink()  # No other process has it, unless the head sends it.
     join = other.spawn(f"join {head.ip} --actors 1")
-    runs_actors(head, 2, 120)
+    runs_actors(head, 2)
     learner_pid = head.trains_on("run")["learner_pid"]
 
     other.plug(is_in=False)
-    head.status_when("run", lambda s: s["actors_running"] == s["actors_wanted"] == 1, 60)
+    head.status_when("run", lambda s: s["actors_running"] == s["actors_wanted"] == 1)
     head.trains_on("run")
     other.plug(is_in=True)
-    assert runs_actors(head, 2, 90)["learner_pid"] == learner_pid
+    assert runs_actors(head, 2)["learner_pid"] == learner_pid
 
     processes = descendants(join)
     join.kill()
-    wait_for(lambda: not still_running(processes), 15)
+    wait_for(lambda: not still_running(processes), 30)
     head("stop")
     assert_log_counts_each_segment_once(RunFolder(Path("run")), head.status("run")["steps"])
 
@@ -183,7 +183,7 @@ sys.stdin.read()
         assert "wrong or missing token" in refused.stdout.readlines()[-1]
 
         qfleet.start(line, **on_loopback, RAY_AUTH_TOKEN=token)
-        [actor] = map(psutil.Process, qfleet.trains_on("run", 120)["actor_pids"])
+        [actor] = map(psutil.Process, qfleet.trains_on("run")["actor_pids"])
         assert actor in descendants(cluster) and client.dbsize() > len(theirs)
         qfleet("stop")
         wait_for(lambda: not still_running([actor]), 30)

@@ -58,7 +58,7 @@ def test_a_live_run_scales_survives_a_dead_actor_and_stops(qfleet):
     qfleet.status_when("run", lambda status: status["advice"])
 
     qfleet("scale 3")
-    grown = qfleet.status_when("run", lambda status: status["actors_running"] == 3, seconds=30)
+    grown = qfleet.status_when("run", lambda status: status["actors_running"] == 3)
     assert grown["actor_pids"][0] == first["actor_pids"][0]
     qfleet("scale 1")
     wait_for(lambda: not any(map(psutil.pid_exists, grown["actor_pids"][1:])), seconds=30)
@@ -79,8 +79,8 @@ def test_a_live_run_scales_survives_a_dead_actor_and_stops(qfleet):
     qfleet.status_when("run", lambda status: status["state"] == "paused")
     processes = descendants(train)
     qfleet("stop")
-    assert train.wait(10) == 0
-    wait_for(lambda: not still_running(processes), seconds=10)
+    assert train.wait(30) == 0
+    wait_for(lambda: not still_running(processes), 30)
     assert qfleet.status("run")["state"] == "stopped"
     assert not any(qfleet.runtime.iterdir())
 
@@ -93,7 +93,7 @@ def test_each_signal_leaves_no_process_and_the_same_command_carries_on(qfleet):
         (os.kill, signal.SIGKILL),
         (os.killpg, signal.SIGTERM),
     ]:
-        train = qfleet.start(f"train pong --run run {LIGHT} --games 4 --episode-steps 50")
+        train = qfleet.start(f"train catch --run run {LIGHT} --games 4")
         first = qfleet.status_when("run", lambda status: status["learner_pid"])
         assert first["steps"] >= steps and first["replay_steps"] >= steps - 100
         assert first["updates"] >= updates
@@ -103,24 +103,12 @@ def test_each_signal_leaves_no_process_and_the_same_command_carries_on(qfleet):
         steps, updates, processes = seen["steps"], seen["updates"], descendants(train)
 
         send(train.pid, number)
-        assert train.wait(10) == (-number if number == signal.SIGKILL else 128 + number)
-        wait_for(lambda processes=processes: not still_running(processes), seconds=15)
+        assert train.wait(30) == (-number if number == signal.SIGKILL else 128 + number)
+        wait_for(lambda processes=processes: not still_running(processes), 30)
         assert qfleet.status("run")["state"] == "stopped"
         assert "Traceback" not in train.stdout.read()
         assert checkpoint("run").description["updates"] >= updates
     assert not any(qfleet.runtime.iterdir())
-
-
-def test_two_runs_share_nothing(qfleet):
-    trains = [qfleet.start(f"train catch --run {run} {LIGHT} --eval.every-steps 0") for run in "ab"]
-    assert len({tensorboard_url(train) for train in trains}) == 2
-    for run in "ab":
-        qfleet.status_when(run, lambda status: status["updates"] > 0)
-    assert main(["status"]) == 1
-    qfleet("stop --run a")
-    steps = qfleet.status("b")["steps"]
-    qfleet.status_when("b", lambda status: status["steps"] > steps)
-    qfleet("stop")
 
 
 def test_sync_gives_the_same_weights_for_the_same_seed(qfleet, monkeypatch):

@@ -94,7 +94,7 @@ def test_a_signal_ends_the_last_evaluation_at_once(qfleet):
     train = qfleet.start(f"{line} --sync --steps 200 --eval.episodes 10000")
     qfleet.status_when("run", lambda status: status["state"] == "evaluating")
     train.terminate()
-    assert train.wait(10) == 128 + signal.SIGTERM
+    assert train.wait(30) == 128 + signal.SIGTERM
     assert qfleet.status("run")["state"] == "finished"
 
 

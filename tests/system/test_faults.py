@@ -35,9 +35,9 @@ def test_killed_and_hung_actors_are_replaced_and_a_paused_learner_is_waited_for(
     killed.kill()
     hung.suspend()
     qfleet.status_when(
-        "run", lambda status: len({*status["actor_pids"]} - {killed.pid, hung.pid}) == 2, 60
+        "run", lambda status: len({*status["actor_pids"]} - {killed.pid, hung.pid}) == 2
     )
-    wait_for(lambda: not still_running([hung]), 15)
+    wait_for(lambda: not still_running([hung]), 30)
     before = qfleet.trains_on("run")
 
     learner, redis = psutil.Process(before["learner_pid"]), live_runs()[0].launch.address.connect()
@@ -52,7 +52,7 @@ def test_killed_and_hung_actors_are_replaced_and_a_paused_learner_is_waited_for(
     time.sleep(5)
     assert sum(sum(process.cpu_times()[:2]) for process in ray) < ray_cpu_seconds + 1
     actors_bytes, keys = memory_bytes()
-    paused = qfleet.status_when("run", lambda status: status["state"] == "waiting", 30)
+    paused = qfleet.status_when("run", lambda status: status["state"] == "waiting")
     assert paused["bottleneck"] == "learner" and paused["actor_pids"] == before["actor_pids"]
     assert memory_bytes()[0] < actors_bytes + 5e6 and memory_bytes()[1] <= keys + 8
     learner.resume()
@@ -62,7 +62,7 @@ def test_killed_and_hung_actors_are_replaced_and_a_paused_learner_is_waited_for(
 
 def test_all_wait_for_a_redis_that_is_unreachable_for_a_minute_or_killed(qfleet):
     train = qfleet.start(TRAIN_CATCH)
-    first = qfleet.trains_on("run", 120)
+    first = qfleet.trains_on("run")
     named(train, "-server").suspend()
     time.sleep(60)
     assert qfleet.status("run")["bottleneck"] == "redis"
@@ -91,17 +91,17 @@ def replace_or_die(path, target):
 pathlib.Path.replace = replace_or_die
 """
     train = qfleet.start(f"{TRAIN_CATCH} --checkpoint-minutes 0.03", patch=die_in_a_save)
-    first = qfleet.trains_on("run", 120)
+    first = qfleet.trains_on("run")
     wait_for(lambda: load_checkpoint(RUN).description["updates"] >= first["updates"])
     Path("die").touch()
     back = qfleet.status_when(
-        "run", lambda status: status["learner_pid"] not in (None, first["learner_pid"]), 60
+        "run", lambda status: status["learner_pid"] not in (None, first["learner_pid"])
     )
     assert back["updates"] >= first["updates"] and back["replay_steps"] == back["steps"]
     assert qfleet.trains_on("run")["actor_pids"] == first["actor_pids"]
 
     named(train, "raylet/raylet").kill()
-    qfleet.status_when("run", lambda s: s["actor_pids"] not in ([], first["actor_pids"]), 60)
+    qfleet.status_when("run", lambda s: s["actor_pids"] not in ([], first["actor_pids"]))
     assert qfleet.trains_on("run")["learner_pid"] == back["learner_pid"]
     stop_and_read(qfleet, train)
 
@@ -111,7 +111,7 @@ def test_when_everything_is_killed_at_once_the_same_command_resumes(qfleet):
     line = TRAIN_CATCH.replace("catch", "pong")
     line += " --replay.segment-steps 1000 --checkpoint-minutes 0.05"
     train = qfleet.start(line)
-    first = qfleet.trains_on("run", 120)
+    first = qfleet.trains_on("run")
     played_steps = live_runs()[0].control.actors()[0].steps_played
     time.sleep(10)
     processes = [psutil.Process(train.pid), *descendants(train)]
@@ -119,7 +119,7 @@ def test_when_everything_is_killed_at_once_the_same_command_resumes(qfleet):
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
-    wait_for(lambda: not still_running(processes), 10)
+    wait_for(lambda: not still_running(processes), 30)
     assert qfleet.status("run")["state"] == "killed"
 
     train = qfleet.start(line)

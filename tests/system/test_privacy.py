@@ -8,9 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 from urllib.error import HTTPError
+from urllib.parse import urlsplit
 
 import pytest
 
+from qfleet.cli.main import main
 from qfleet.core import QfleetError
 from qfleet.deploy.live_runs import live_runs
 from tests.commands import LIGHT, QFLEET, descendants, fetch, require, wait_for
@@ -70,9 +72,18 @@ else:
     assert found == {"192.0.2.1", "192.0.2.2", "0.0.0.0"}
 
 
-def test_redis_and_rays_token_are_for_their_owner_alone(qfleet):
-    train = qfleet.start(f"train catch --run run {LIGHT} --no-tensorboard --eval.every-steps 0")
-    qfleet.status_when("run", lambda status: status["updates"] > 0)
+def test_two_runs_share_nothing_and_redis_and_rays_token_are_for_their_owner_alone(qfleet):
+    line = f"train catch {LIGHT} --eval.every-steps 0"
+    train, _ = (qfleet.start(f"{line} --run {run}") for run in ("run", "other"))
+    ready = [
+        qfleet.status_when(it, lambda s: s["updates"] and s["tensorboard"])
+        for it in ("run", "other")
+    ]
+    assert len({urlsplit(status["tensorboard"]).port for status in ready}) == 2
+    assert main(["status"]) == 1
+    qfleet("stop --run other")
+    qfleet.trains_on("run")
+
     [run] = live_runs()
     processes = descendants(train)
     [redis] = [process for process in processes if "-server" in process.name()]

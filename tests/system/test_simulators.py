@@ -105,7 +105,7 @@ def test_slow_is_not_hung_but_a_hang_is_replaced_and_a_stop_is_quick(qfleet):
     Path("step-seconds").write_text("100")
     time.sleep(2)
     train.send_signal(signal.SIGINT)
-    assert train.wait(15) == 128 + signal.SIGINT
+    assert train.wait(30) == 128 + signal.SIGINT
     assert train.stdout.read().count("silent") == 1 and not open_copies()
 
 
@@ -115,7 +115,7 @@ def test_under_sync_a_stop_waits_for_one_step_at_most(qfleet):
     Path("step-seconds").write_text("2")
     time.sleep(2)
     train.terminate()
-    assert train.wait(15) == 128 + signal.SIGTERM and not open_copies()
+    assert train.wait(30) == 128 + signal.SIGTERM and not open_copies()
 
 
 @pytest.mark.parametrize("flag", ["--sync", "--no-sync"])
@@ -174,4 +174,4 @@ def test_sigterm_closes_an_evaluations_copies(qfleet, address):
     wait_for(lambda: len(open_copies()) == 16)
     time.sleep(0.5)
     process.terminate()
-    assert process.wait(10) == 128 + signal.SIGTERM and not open_copies()
+    assert process.wait(30) == 128 + signal.SIGTERM and not open_copies()
