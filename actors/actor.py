@@ -11,9 +11,10 @@ import numpy as np
 
 from qfleet.core import Settings, Spaces
 from qfleet.core.errors import Interrupted
+from qfleet.core.meters import Timer
 from qfleet.envs.registry import is_atari
 from qfleet.replay.channels import OUTAGES, Address, SegmentStore, WeightsChannel
-from qfleet.replay.channels.control import Assignment, Control
+from qfleet.replay.channels.control import Assignment, Control, Infos
 from qfleet.replay.segment import Segment, SegmentId
 
 from .acting_policy import make_acting_policy
@@ -57,7 +58,7 @@ class Actor:
         self._ids = (SegmentId(incarnation, sequence) for sequence in itertools.count())
         self._rollout: Rollout | None = None
         self._unsent: list[Segment] = []
-        self._tick_started = 0.0
+        self._tick_started, self._info_timer = 0.0, Timer(period_seconds=0.5)
         self.is_done = False
 
     def tick(self) -> bool:
@@ -143,3 +144,5 @@ class Actor:
             self._store.push(*self._unsent)
             self._unsent.clear()
         self._heartbeats.send_env_errors()
+        if self._rollout and self._info_timer.is_due() and (infos := self._rollout.take_infos()):
+            self._control.send(Infos(numbers=infos))

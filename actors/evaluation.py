@@ -1,14 +1,17 @@
 """An evaluation's episodes are played for score alone, and none reaches the replay."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from qfleet.agent.policy import Policy
+from qfleet.core import SCORE
+from qfleet.core.schedules import horizon
 from qfleet.envs.guard import Guard
 from qfleet.envs.gymnasium_envs import GymnasiumEnvs
 from qfleet.envs.pictures import layout_of, observations_of, picture_of, to_png
@@ -32,6 +35,8 @@ class _Running:
     number: int
     env: Envs
     tries: int = 1
+    steps: list[tuple[float, float, bool]] = field(default_factory=list)
+    """For each, the value of its action, its reward, and whether a return ends with it."""
 
 
 class Evaluation:
@@ -51,10 +56,15 @@ class Evaluation:
         self._at_once = 1
         self._started = 0
         self.scores = [0.0] * episodes
-        self.truncated = 0
-        """How many episodes the time limit cut."""
+        self._lengths, self._are_truncated = [0] * episodes, [False] * episodes
+        self._value_sum = self._return_sum = 0.0
         self.failed = 0
         """How many episodes no try could finish."""
+
+    @property
+    def truncated(self) -> int:
+        """How many episodes the time limit cut."""
+        return sum(self._are_truncated)
 
     @property
     def finished_episodes(self) -> int:
@@ -80,13 +90,18 @@ class Evaluation:
         masks = [None if it.env.masks is None else it.env.masks[0] for it in self._running]
         epsilon = self._policy.settings.eval.epsilon
         actions = epsilon_greedy(values, epsilon, self._rng, joined_masks(masks))
-        for running, action in zip(list(self._running), actions, strict=True):
+        for running, action, q in zip(list(self._running), actions, values, strict=True):
             outcome = running.env.step(np.array([action]))
-            self.scores[running.number] += float(outcome.rewards[0])
+            self.scores[running.number] += (reward := float(outcome.rewards[0]))
+            has_lost_life = self._policy.settings.life_is_terminal and 0 in outcome.lost_lives
+            running.steps.append((float(q[action]), reward, outcome.terminated[0] or has_lost_life))
             if (is_lost := 0 in outcome.lost) and running.tries < _MOST_TRIES:
                 self.scores[running.number], running.tries = 0.0, running.tries + 1
+                running.steps.clear()
             elif is_lost or outcome.terminated[0] or outcome.truncated[0]:
-                self.truncated += bool(outcome.truncated[0])
+                self._are_truncated[running.number] = bool(outcome.truncated[0])
+                self._lengths[running.number] = len(running.steps)
+                self._sum_returns(running.steps)
                 self.failed += is_lost
                 self._running.remove(running)
                 if isinstance(running.env, GymnasiumEnvs):
@@ -103,11 +118,29 @@ class Evaluation:
         if self._idle and (layout := layout_of((adapter := self._idle[0].adapter).env)):
             q = self._policy.q_values(observations_of(adapter, layout))
             png = to_png(picture_of(layout, q))
-        return EvaluationResult(steps=self._policy.steps, scores=self.scores, png=png)
+        means = np.array([self._value_sum, self._return_sum]) / sum(self._lengths)
+        return EvaluationResult(
+            steps=self._policy.steps,
+            scores=self.scores,
+            lengths=self._lengths,
+            truncated=self._are_truncated,
+            scalars={"eval/q_value": means[0], "eval/discounted_return": means[1]},
+            png=png,
+        )
 
     def close(self) -> None:
         for env in [*self._idle, *(running.env for running in self._running)]:
             env.close()
+
+    def _sum_returns(self, steps: list[tuple[float, float, bool]]) -> None:
+        """The returns that Q should predict. If the episode was cut, its last value ends them."""
+        settings, following = self._policy.settings, steps[-1][0]
+        gamma = horizon(settings, self._policy.steps)[1][SCORE]
+        most = 1 if settings.clip_rewards else math.inf
+        for value, reward, ends in reversed(steps):
+            following = min(max(reward, -most), most) + (0 if ends else gamma * following)
+            self._value_sum += value
+            self._return_sum += following
 
     def _start_next(self) -> None:
         [seed] = self._seeds.spawn(1)

@@ -48,6 +48,7 @@ class Rollout:
             for number in self.numbers
         ]
         self._envs = make_envs(settings, seeds, guard, start_seconds)
+        self.take_infos = self._envs.take_infos
         self.last_steps = 0
         """How many of the environments made the last step."""
         self._rng = np.random.default_rng([settings.seed, _ACTION_SEEDS, steps, slot])

@@ -81,8 +81,8 @@ class _Scaled(nn.Module):
 
     def _arranged(self, values: Tensor) -> Tensor:
         if self.part.role == "words":
-            places = torch.arange(8, dtype=torch.uint8, device=values.device)
-            return ((values[..., None] >> places) & 1).flatten(2)
+            bits = (2 ** torch.arange(8, device=values.device)).byte()
+            return ((values[..., None] & bits) > 0).flatten(2).float()
         return self.part.channels_first(values) if self.part.role == "picture" else values
 
 
@@ -98,6 +98,8 @@ class Rows(nn.Module):
         self.register_buffer("rows", torch.zeros_like(self.keys))
 
     def forward(self, keys: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():  # ONNX cannot search.
+            return ((keys[:, None] == self.keys) * self.rows).sum(dim=1)
         places = torch.searchsorted(self.keys, keys.contiguous())
         return torch.where(self.keys[places] == keys, self.rows[places], 0)
 

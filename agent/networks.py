@@ -104,8 +104,9 @@ class QNetwork(nn.Module):
         if heads:
             size = heads * (self.spaces.num_actions + network.dueling) * atoms
             distributions = self._by_action(outputs[:, :size], atoms).log_softmax(dim=3)
-            plain = self._by_action(outputs[:, size:], 1).squeeze(3)
-            q = torch.cat([distributions.exp() @ self.atoms, plain], dim=1)
+            q = distributions.exp() @ self.atoms
+            if heads < self.heads:
+                q = torch.cat([q, self._by_action(outputs[:, size:], 1).squeeze(3)], dim=1)
         else:
             q = self._by_action(outputs, 1).squeeze(3)
             distributions = q[:, :0, :, None]
@@ -118,7 +119,7 @@ class QNetwork(nn.Module):
         """As (batch, head, action, atom)."""
         is_dueling = self.settings.network.dueling
         rows = self.spaces.num_actions + is_dueling
-        outputs = outputs.view(len(outputs), outputs.shape[1] // (rows * atoms), rows, atoms)
+        outputs = torch.unflatten(outputs, 1, (outputs.shape[1] // (rows * atoms), rows, atoms))
         if not is_dueling:
             return outputs
         value, advantages = outputs[:, :, :1], outputs[:, :, 1:]
@@ -136,8 +137,13 @@ class QNetwork(nn.Module):
         for layer in self._noisy_layers:
             layer.resample(rng)
 
-    def inputs(self, observations: Tensor, shifts: Tensor | None = None) -> Inputs:
-        """Observations as `forward` takes them. Each image is rolled by its (down, right) shift."""
+    def inputs(
+        self, observations: Tensor, shifts: Tensor | None = None, is_plain: bool = False
+    ) -> Inputs:
+        """Observations as `forward` takes them. Each image is rolled by its (down, right) shift.
+
+        Unless `is_plain`, a CPU's kernels may be used, which a trace would take for a constant.
+        """
         if self.spaces.kind == "discrete":
             return observations
         if coder := self.parts or self.rows:
@@ -147,10 +153,10 @@ class QNetwork(nn.Module):
             scaled = ((observations - self.mean_frame) * self.frame_scale).float()
             # A number that hardly moved in the warm-up may later move a million times as far.
             return scaled.asinh() if self.settings.network.normalize else scaled
-        pixels = observations.reshape(len(observations), STACK_FRAMES, FRAME_BYTES)
+        pixels = observations.reshape(-1, STACK_FRAMES, FRAME_BYTES)
         offsets = None if shifts is None else shifts[:, 0] * FRAME_SHAPE[1] + shifts[:, 1]
         arguments = pixels, self.mean_frame, self.input_scale, offsets, self.has_background
-        if self.window_shapes and pixels.is_cpu and not torch.compiler.is_compiling():
+        if self.window_shapes and pixels.is_cpu and not (is_plain or torch.compiler.is_compiling()):
             from .cpu.windows import find_windows  # Here, so that a GPU's update needs no Numba.
 
             return find_windows(self.window_shapes, *arguments)
@@ -197,4 +203,4 @@ def scaled_pixels(
     if offsets is not None:
         places = torch.arange(FRAME_BYTES, device=pixels.device) - offsets[:, None]
         inputs = inputs.take_along_dim((places % FRAME_BYTES)[:, :, None], dim=1)
-    return inputs.contiguous().view(len(pixels), *FRAME_SHAPE, STACK_FRAMES).permute(0, 3, 1, 2)
+    return inputs.contiguous().view(-1, *FRAME_SHAPE, STACK_FRAMES).permute(0, 3, 1, 2)

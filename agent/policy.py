@@ -8,27 +8,32 @@ import numpy as np
 import numpy.typing as npt
 import safetensors.numpy
 import torch
+from torch import Tensor, nn
 
 from qfleet.core import SCORE, Array, QfleetError, Settings, Spaces, user_code
-from qfleet.core.checkpoints import load_best, load_checkpoint
-from qfleet.core.config import to_settings
-from qfleet.core.exports import Export
-from qfleet.core.run_folder import RunFolder
+from qfleet.core.saved_policies import read_policy
 from qfleet.core.spaces import greedy
 
 from .networks import Inputs, QNetwork
 
 
-class Policy:
+class Policy(nn.Module):
     """Takes batches of observations, as `Adapter` gives them and as `spaces` describes them."""
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        super().__init__()
         self.settings = settings
         self.spaces = spaces
-        self.network = QNetwork(settings, spaces).eval()
+        self.network = QNetwork(settings, spaces)
         self.steps = 0
         """How many a loaded policy was trained for."""
         self.is_trained = True
+        self.eval()
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """`q_values` in plain PyTorch, which can be traced and has gradients."""
+        values: Tensor = self.network(self.network.inputs(observations, is_plain=True))
+        return values[:, SCORE]
 
     def act(self, observations: npt.ArrayLike, masks: npt.ArrayLike | None = None) -> Array:
         """For each observation, the best in expected score of the actions that its mask allows."""
@@ -58,7 +63,7 @@ class Policy:
         if not self.settings.network.is_table:
             raise ValueError("this policy was trained with action masks, so `act` needs masks=")
         rows = self._inputs(observations)
-        assert isinstance(rows, torch.Tensor)
+        assert isinstance(rows, Tensor)
         return self.network.visits[rows].numpy() > 0
 
     def _inputs(self, observations: npt.ArrayLike) -> Inputs:
@@ -74,35 +79,18 @@ class Policy:
 
 
 def load_policy(
-    path: str | os.PathLike[str], best: bool = False, trust: Iterable[str] = ()
+    path: str | os.PathLike[str],
+    best: bool = False,
+    trust: Iterable[str] = (),
+    step: int | None = None,
 ) -> Policy:
-    """An export's policy, or a run's latest, or the one that did best during its training.
+    """An export's policy, or a run's: its latest, its best, or the one that it kept at a step.
 
     If it has a network of its user's own, `trust` must hold its `module:function`.
     """
     user_code.trust(trust)
-    folder, export = RunFolder(Path(path)), Export(Path(path))
-    if export.exists() and not folder.config.exists():
-        if best:
-            raise QfleetError(f"{path} is an export, with one policy; only a run has a best one")
-        return _exported_policy(export)
-    settings = folder.read_settings()
-    checkpoint = load_best(folder) if best else None
-    if best and not (checkpoint or settings.eval.every_steps):
-        raise QfleetError(f"{folder.path} has no evaluation, as its eval.every-steps is 0")
-    # Until a trained policy has been evaluated, the latest is the best that is known.
-    if not (checkpoint := checkpoint or load_checkpoint(folder, groups=["policy"])):
-        raise QfleetError(f"{folder.path} has no checkpoint yet")
-    policy = Policy(settings, Spaces.from_description(checkpoint.description))
-    policy.network.set_state(checkpoint.groups["policy"])
-    policy.steps = checkpoint.description.get("ingest", checkpoint.description)["steps"]
-    policy.is_trained = checkpoint.description.get("updates") != 0
-    return policy
-
-
-def _exported_policy(export: Export) -> Policy:
-    description, arrays = export.read()
-    policy = Policy(to_settings(description.settings), description.spaces)
-    policy.network.set_state(arrays)
-    policy.steps, policy.is_trained = description.steps, description.is_trained
+    saved = read_policy(Path(path), best, step)
+    policy = Policy(saved.settings, saved.spaces)
+    policy.network.set_state(saved.arrays)
+    policy.steps, policy.is_trained = saved.steps, saved.is_trained
     return policy

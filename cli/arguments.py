@@ -15,7 +15,7 @@ from qfleet.core.settings import OPTION, all_fields
 
 _COMMON_SETTINGS = (
     *("steps", "minutes", "seed", "actors", "preset", "protocol", "device", "bonus.beta"),
-    *("sync", "tensorboard"),
+    *("init", "sync", "tensorboard"),
 )
 _TAKE_ENV_OPTIONS = "train", "benchmark", "eval", "video", "solve"
 
@@ -90,9 +90,12 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 def whole_number(least: int, most: int) -> Any:
     def parse(text: str) -> int:
-        if not text.isdecimal() or not least <= int(text) <= most:
-            raise argparse.ArgumentTypeError(f"should be a whole number from {least} to {most:,}")
-        return int(text)
+        from qfleet.core.config import parse_count
+
+        with suppress(ValueError):
+            if least <= (number := parse_count(text)) <= most:
+                return number
+        raise argparse.ArgumentTypeError(f"should be a whole number from {least} to {most:,}")
 
     return parse
 

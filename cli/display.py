@@ -38,7 +38,7 @@ class Progress:
             redirect_stderr=False,
         )
         self._line_timer = Timer(period_seconds=10)
-        self._state = ""
+        self._state, self._said = "", {""}
 
     def show(self, status: Status) -> None:
         if console.is_interactive:
@@ -49,12 +49,18 @@ class Progress:
                 f"{clock(status.seconds)}  {status.state}  {status.steps:,} steps "
                 f"({status.steps_per_second:,.0f}/s)  {status.updates:,} updates  "
                 f"score {optional_score_text(status.score)}  eval {_evaluation(status)}  "
-                f"actors {status.actors_running}/{status.actors_wanted}"
+                f"actors {status.actors_running}/{status.actors_wanted}  {_learning(status)}"
                 + status.replay_is_at_byte_limit
                 * f"  replay {status.replay_steps:,}{_AT_BYTE_LIMIT}"
                 + bool(status.env_errors) * f"  environment errors {status.env_errors:,}"
                 + (status.state == "evaluating") * f"  {status.advice}"
             )
+        if (
+            not console.is_interactive
+            and (kind := status.diagnosis.partition(":")[0]) not in self._said
+        ):
+            console.print(status.diagnosis)
+            self._said.add(kind)
         self._state = status.state
 
 
@@ -65,7 +71,8 @@ def status_table(status: Status) -> Table:
         "steps": f"{status.steps:,}" + is_live * f" ({status.steps_per_second:,.0f} a second)",
         "updates": f"{status.updates:,}"
         + is_live * f" ({status.samples_per_second:,.0f} samples a second)",
-        "score": f"{optional_score_text(status.score)} in recent training games",
+        "score": f"{optional_score_text(status.score)} in recent training games{_trend(status)}",
+        "learning": _learning(status) or "-",
         "evaluation": _evaluation(status),
         "replay": f"{status.replay_steps:,} steps, {status.replay_bytes / 1e6:,.1f} MB"
         + status.replay_is_at_byte_limit * _AT_BYTE_LIMIT,
@@ -86,6 +93,8 @@ def status_table(status: Status) -> Table:
         rows["bottleneck"] = status.bottleneck
         if status.bottleneck == "learner" and status.learner_pid is None:
             rows["bottleneck"] = "learner (it is starting, or paused)"
+    if status.diagnosis:
+        rows["diagnosis"] = status.diagnosis
     if status.advice:
         rows["progress" if status.state == "evaluating" else "advice"] = status.advice
     if status.tensorboard:
@@ -114,6 +123,18 @@ def clock(seconds: float) -> str:
 
 def program_name() -> str:
     return os.environ.get("QFLEET_PROGRAM", "qfleet")
+
+
+def _trend(status: Status) -> str:
+    if status.earlier_score is None:
+        return ""
+    steps, score = status.earlier_score
+    return f"; it was {score_text(score)} at step {steps:,}"
+
+
+def _learning(status: Status) -> str:
+    values = {"loss": status.loss, "Q": status.q_value, "epsilon": status.epsilon}
+    return ", ".join(f"{name} {it:.3g}" for name, it in values.items() if it is not None)
 
 
 def _evaluation(status: Status) -> str:

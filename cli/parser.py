@@ -87,11 +87,14 @@ def _add_playing(evaluate: ArgumentParser, video: ArgumentParser, export: Argume
     _add_path(video, "--out", "FILE", "an .mp4 or a .gif [the folder's name, with .mp4]")
     _add_number(video, "--steps", 1, 10**8, "the most to record [an episode; in a GIF, 2,000]")
     _add_path(export, "--out", "PATH", "a folder, or a .safetensors file", required=True)
+    export.add_argument("--onnx", action="store_true", help="also write it as ONNX")
     for parser in evaluate, export:
         _add_number(parser, "--episodes", 1, 10_000, "episodes to play [10]", default=10)
     for parser in evaluate, video, export:
         _add_path(parser, "run", "DIR", "a run folder or an export")
-        parser.add_argument("--best", action="store_true", help="use the best evaluated policy")
+        choice = parser.add_mutually_exclusive_group()
+        choice.add_argument("--best", action="store_true", help="use the best evaluated policy")
+        _add_number(choice, "--step", 0, 10**15, "use the policy that was kept at this step")
         _add_number(parser, "--seed", 0, 10**15, "picks the episodes [0]", default=0)
 
 

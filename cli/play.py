@@ -57,8 +57,9 @@ def export(options: argparse.Namespace) -> int:
     policy = _load_policy(options)
     from qfleet.experiments.export import write_export
 
-    write_export(files, policy, evaluation := _play(policy, options))
-    console.print(f"Wrote {files.weights} and {files.description}")
+    write_export(files, policy, evaluation := _play(policy, options), options.onnx)
+    written = f"{files.weights}{f', {files.onnx}' * options.onnx} and {files.description}"
+    console.print(f"Wrote {written}")
     console.print(f"{policy.settings.env}: {_summary(evaluation)}")
     console.print(_origin(policy, evaluation.truncated, len(evaluation.scores)))
     return 0
@@ -72,7 +73,7 @@ def _load_policy(options: argparse.Namespace, other_env: str | None = None) -> "
     from qfleet.agent.policy import load_policy
 
     torch.set_num_threads(1)
-    policy = load_policy(options.run, options.best)
+    policy = load_policy(options.run, options.best, step=options.step)
     user_code.trust([other_env] if other_env else [])
     name, implied = resolve(other_env or policy.settings.env)
     # Another environment has other keyword arguments, but Atari's games share theirs.

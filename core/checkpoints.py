@@ -73,6 +73,28 @@ def load_best(folder: RunFolder) -> Checkpoint | None:
     return read_file(folder, folder.best_policy) if folder.best_policy.exists() else None
 
 
+class Policies:
+    """A folder with a policy for each of some steps."""
+
+    def __init__(self, folder: RunFolder, path: Path) -> None:
+        self._folder, self._path = folder, path
+
+    def steps(self) -> list[int]:
+        return sorted(int(path.stem) for path in self._path.glob("[0-9]" * 16 + ".safetensors"))
+
+    def write(self, policy: Checkpoint) -> None:
+        write_file(self._folder, self._file(policy.description["steps"]), policy)
+
+    def read(self, steps: int) -> Checkpoint:
+        return read_file(self._folder, self._file(steps))
+
+    def remove(self, steps: int) -> None:
+        self._file(steps).unlink(missing_ok=True)
+
+    def _file(self, steps: int) -> Path:
+        return self._path / f"{steps:016d}.safetensors"
+
+
 def write_file(folder: RunFolder, path: Path, checkpoint: Checkpoint) -> None:
     groups = dict(checkpoint.groups)
     if _PACKED_GROUP in groups:

@@ -21,6 +21,8 @@ type Values = dict[str, Any]
 
 _FIELDS = dict(all_fields())
 FIXED_FOR_A_RUN = [key for key, field in _FIELDS.items() if field.metadata.get("is_fixed")]
+# In a sweep's file, each table under this one is a named set of settings.
+VARIANTS = "variants."
 _LARGEST_FILE_BYTES = 100_000
 _LEAST_BYTES_PER_STEP = 50
 _LARGEST_COUNT = 10**15
@@ -143,11 +145,17 @@ def _check_method(settings: Settings) -> None:
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in table.items():
-        key = prefix + name.replace("_", "-")
-        if isinstance(value, Mapping) and not key.startswith(OPTION):
+        is_variant = prefix == VARIANTS
+        key = prefix + (name if is_variant else name.replace("_", "-"))
+        if isinstance(value, Mapping) and not (is_variant or key.startswith(OPTION)):
             yield from flatten(value, f"{key}.")
         else:
             yield key, value
+
+
+def is_count(key: str, otherwise: bool = False) -> bool:
+    field = _FIELDS.get(key)
+    return int in (get_args(field.type) or (field.type,)) if field else otherwise
 
 
 def _parse(key: str, written: object) -> object:
@@ -160,7 +168,7 @@ def _parse(key: str, written: object) -> object:
     try:
         if isinstance(written, bool) and bool not in kinds:
             raise ValueError("should not be true or false")
-        value = _parse_count(written) if int in kinds and written is not None else written
+        value = parse_count(written) if is_count(key) and written is not None else written
         if key == "bonus.without" and isinstance(value, str):
             value = ",".join(sorted(set(value.replace(",", " ").split()))) or None
         if key == "network.hidden-units" and value is not None:
@@ -197,13 +205,13 @@ def _parse_option(key: str, written: object) -> object:
 
 
 def _parse_sizes(written: object) -> str:
-    sizes = list(map(_parse_count, re.findall(r"[^\s,()\[\]]+", str(written))))
+    sizes = list(map(parse_count, re.findall(r"[^\s,()\[\]]+", str(written))))
     if not (0 < len(sizes) <= _MOST_HIDDEN_LAYERS and 0 < min(sizes) <= max(sizes) <= _MOST_UNITS):
         raise ValueError(f"should be 1 to {_MOST_HIDDEN_LAYERS} sizes from 1 to {_MOST_UNITS:,}")
     return ",".join(map(str, sizes))
 
 
-def _parse_count(written: object) -> int:
+def parse_count(written: object) -> int:
     text = str(written).strip().lower().replace("_", "")
     if match := re.fullmatch(r"([+-]?\d{1,20}(?:\.\d*)?(?:e[+-]?\d{1,2})?)([kmg]?)", text):
         number = Decimal(match[1]) * _SUFFIXES[match[2]]

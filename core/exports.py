@@ -71,6 +71,10 @@ class Export:
     def description(self) -> Path:
         return self.weights.with_suffix(".json")
 
+    @property
+    def onnx(self) -> Path:
+        return self.weights.with_suffix(".onnx")
+
     def exists(self) -> bool:
         return self.description.is_file()
 
@@ -88,13 +92,16 @@ class Export:
             raise Damaged(self.weights, error) from None
 
     def check_replaceable(self) -> None:
-        if self.weights.exists() or self.description.exists():
+        if any(path.exists() for path in (self.weights, self.description, self.onnx)):
             try:
                 self.read()
             except (QfleetError, OSError):
                 raise QfleetError(f"{self.path} holds files that are not an export") from None
 
-    def write(self, description: Description, arrays: dict[str, Array]) -> None:
+    def write(self, description: Description, arrays: dict[str, Array], onnx: bytes | None) -> None:
         self.weights.parent.mkdir(parents=True, exist_ok=True)
+        self.onnx.unlink(missing_ok=True)  # That of an earlier policy.
         write_atomically(self.weights, safetensors.numpy.save(arrays))
         write_atomically(self.description, description.model_dump_json(indent=2).encode())
+        if onnx:
+            write_atomically(self.onnx, onnx)

@@ -25,12 +25,15 @@ class RunFolder:
         self.settings_history = path / "settings-history.json"
         self.episodes = path / "episodes.csv"
         self.rewound_episodes = path / "episodes-rewound.csv"
+        self.evaluations = path / "evaluations.csv"
         self.status = path / "status.json"
         self.tensorboard = path / "tensorboard"
         self.replay = path / "replay"
         self.checkpoints = path / "checkpoints"
         self.best_policy = self.checkpoints / "best.safetensors"
         self.due_policies = self.checkpoints / "due"
+        self.kept_policies = self.checkpoints / "kept"
+        self.first_weights = self.checkpoints / "init.safetensors"
 
     def checkpoints_newest_first(self) -> list[Path]:
         return sorted(self.checkpoints.glob("[0-9]" * 6 + ".safetensors"), reverse=True)
@@ -64,6 +67,12 @@ def with_config_file(flags: Values, path: Path) -> Values:
         # A run from before a setting existed had its default, whatever its preset has now.
         values = {key: it for key, it in to_values(Settings()).items() if it is not None} | values
     return values | flags
+
+
+def shared_name(path: str | Path) -> str:
+    """A path as others may see it, with no folder above the current one."""
+    whole = Path(os.path.abspath(path))  # noqa: PTH100
+    return str(whole.relative_to(Path.cwd())) if whole.is_relative_to(Path.cwd()) else whole.name
 
 
 def check_format(version: object, source: object, known_version: int = FORMAT_VERSION) -> None:

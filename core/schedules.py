@@ -14,7 +14,7 @@ def epsilons(settings: Settings, steps: int, fleet_envs: int) -> Array:
     if epsilon.schedule == "ladder":
         return _ladder(fleet_envs)
     progress = (steps - settings.replay.min_steps) / epsilon.anneal_steps
-    return np.full(fleet_envs, _linear(1, epsilon.end, progress))
+    return np.full(fleet_envs, _linear(epsilon.start, epsilon.end, progress))
 
 
 def horizon(settings: Settings, steps: int) -> tuple[int, Array]:

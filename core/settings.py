@@ -38,7 +38,8 @@ class EpsilonSettings:
         "anneal",
         "One epsilon that falls over time, or a fixed 0.4^(1 + 7i/(N-1)) for environment i of N.",
     )
-    end: float = setting(0.01, "Where the annealed epsilon ends; it starts at 1.", ge=0, le=1)
+    start: float = setting(1.0, "Where the annealed epsilon starts. With init, 0.3.", ge=0, le=1)
+    end: float = setting(0.01, "Where it ends.", ge=0, le=1)
     anneal_steps: int = setting(30_000, "Steps after the warm-up over which it falls.", ge=1)
 
 
@@ -358,6 +359,11 @@ class Settings:
     )
     n_steps: int = fixed(3, "Rewards summed before the target bootstraps.", ge=1, le=100)
     checkpoint_minutes: float = setting(5.0, "Longest time between checkpoints.", gt=0)
+    keep_every_steps: int = setting(
+        0, "Steps between the policies that are kept, for --step. 0: none is.", ge=0
+    )
+    init: str | None = fixed(None, "A run or an export, whose weights a new run starts from.")
+    variant: str | None = setting(None, "What reports call this recipe.")
     callback: str | None = setting(
         None, "Your own function of the step and TensorBoard's scalars, as module:name."
     )

@@ -64,7 +64,7 @@ class Part:
         """A NumPy or PyTorch batch as (batch, plane, row, column). Stacked frames add planes."""
         if self.is_channels_last:
             batch = batch.swapaxes(-1, -2).swapaxes(-2, -3)
-        return batch.reshape(len(batch), -1, *self.sides)
+        return batch.reshape(batch.shape[0], -1, *self.sides)
 
     def __str__(self) -> str:
         shape, shrunk = " x ".join(map(str, self.shape)), f" (shrunk {self.shrink} times)"

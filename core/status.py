@@ -36,6 +36,13 @@ class Status(BaseModel):
     steps_per_second: float = 0.0
     samples_per_second: float = 0.0
     score: float | None = None
+    earlier_score: tuple[int, float] | None = None
+    """A step about a quarter of the run back, and the score of that time."""
+    loss: float | None = None
+    q_value: float | None = None
+    epsilon: float | None = None
+    diagnosis: str = ""
+    """The likely cause, if the run does not seem to learn."""
     eval_score: float | None = None
     eval_steps: int | None = None
     evaluations_due: int = 0
@@ -66,6 +73,7 @@ class Status(BaseModel):
         lasting = {"steps", "updates", "samples", "episodes", "seconds", "score", "eval_score"}
         lasting |= {"eval_steps", "replay_steps", "replay_bytes", "replay_is_at_byte_limit"}
         lasting |= {"places", "rooms", "env_errors"}
+        lasting |= {"earlier_score", "loss", "q_value", "epsilon", "diagnosis"}
         return Status(state=state, **self.model_dump(include=lasting))
 
 

@@ -1,6 +1,7 @@
 """All that the processes of a run need to know about it."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from qfleet.core import Settings, Spaces
@@ -56,6 +57,8 @@ class Launch:
     """How long the environment took to start."""
     is_exclusive: bool
     """Only one copy of the environment can exist at a time."""
+    init: Path | None = None
+    """Where the first weights are, until the run has a checkpoint."""
     total_seconds: float | None = None
     """The training time, over all invocations, at which to stop."""
     address: Address = field(default_factory=lambda: Address(""))

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from .vector import Envs, Outcome, joined_masks
 
 # An episode that gets this far shows that the simulator works, even if it never ends.
 _STEPS_OF_PROGRESS = 10
+_MOST_INFO_KEYS = 32
+_NUMBERS = int, float, np.integer, np.floating, np.bool_
 
 
 @dataclass
@@ -25,6 +27,7 @@ class _Copy:
     adapter: Adapter | None = None
     episode_steps: int = 0
     has_worked: bool = False
+    info: dict[str, object] = field(default_factory=dict)
 
 
 class GymnasiumEnvs(Envs):
@@ -39,6 +42,7 @@ class GymnasiumEnvs(Envs):
     ) -> None:
         self._make, self._guard = make, guard
         self._copies = [_Copy(np.random.default_rng(seed), seed) for seed in seeds.tolist()]
+        self._infos: dict[str, list[float]] = {}
         self._may_start_at = time.monotonic() - start_seconds
         try:
             first = self._start(self._copies[0])
@@ -62,8 +66,10 @@ class GymnasiumEnvs(Envs):
         for i, (copy, action) in enumerate(zip(self._copies, actions.tolist(), strict=True)):
             if copy.adapter and (step := self._guard.call("step", copy.adapter.step, action)):
                 observations[i], rewards[i], terminated[i], truncated[i], info = step
-                if isinstance(info, dict) and "qfleet_place" in info:
-                    places[i] = bytes(info["qfleet_place"])
+                if info and isinstance(info, dict):
+                    copy.info |= info
+                    if "qfleet_place" in info:
+                        places[i] = bytes(info["qfleet_place"])
                 copy.episode_steps += 1
                 if terminated[i] or truncated[i] or copy.episode_steps == _STEPS_OF_PROGRESS:
                     copy.has_worked = True
@@ -74,6 +80,7 @@ class GymnasiumEnvs(Envs):
         frames = observations.reshape(envs, -1, *self.spaces.frame_shape)[:, -1].copy()
         self.observations, masks = observations, self._masks()
         for i in np.flatnonzero(terminated | truncated).tolist():
+            self._note_info(self._copies[i].info)
             if (observation := self._reset(self._copies[i])) is not None:
                 observations[i] = observation
         self._start_missing()
@@ -88,9 +95,20 @@ class GymnasiumEnvs(Envs):
         self.observations[i] = self._start(copy) if observation is None else observation
         self.masks = self._masks()
 
+    def take_infos(self) -> dict[str, list[float]]:
+        taken = {key: values for key, values in self._infos.items() if values}
+        self._infos = {key: [] for key in self._infos}
+        return taken
+
     def close(self) -> None:
         for copy in self._copies:
             self._discard(copy)
+
+    def _note_info(self, info: dict[str, object]) -> None:
+        for key, value in info.items():
+            has_room = str(key) in self._infos or len(self._infos) < _MOST_INFO_KEYS
+            if has_room and isinstance(value, _NUMBERS) and math.isfinite(value):
+                self._infos.setdefault(str(key), []).append(float(value))
 
     def _masks(self) -> Array | None:
         return joined_masks([it.adapter.mask if it.adapter else None for it in self._copies])
@@ -112,7 +130,7 @@ class GymnasiumEnvs(Envs):
         return observation
 
     def _reset(self, copy: _Copy, seed: int | None = None, is_first: bool = False) -> Array | None:
-        copy.episode_steps, adapter = 0, copy.adapter
+        copy.episode_steps, copy.info, adapter = 0, {}, copy.adapter
         if adapter and (
             start := self._guard.call("make" if is_first else "reset", adapter.reset, seed)
         ):

@@ -34,6 +34,10 @@ class Envs(Protocol):
 
     def step(self, actions: Array) -> Outcome: ...
 
+    def take_infos(self) -> dict[str, list[float]]:
+        """By key, the last number that each episode which has ended since had in its `info`."""
+        return {}
+
     def close(self) -> None:
         """Only environments that hold more than memory have anything to do."""
         return

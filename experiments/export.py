@@ -1,18 +1,24 @@
 """Describes a policy well enough that a program without qfleet's environments can play it."""
 
+import time
+from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from qfleet.actors.evaluation import Evaluation
 from qfleet.agent.policy import Policy
-from qfleet.core import Settings, Spaces
+from qfleet.core import Array, Settings, Spaces
 from qfleet.core.config import to_values
 from qfleet.core.exports import Description, Export, Observations, Scores
-from qfleet.core.spaces import FRAME_SHAPE, STACK_FRAMES
+from qfleet.core.spaces import FRAME_SHAPE, STACK_FRAMES, greedy
 from qfleet.envs.atari import FRAMES_PER_STEP, MOST_NOOPS, STICKINESS
 from qfleet.envs.registry import is_atari, most_frames
 from qfleet.envs.screens import show_env
+from qfleet.envs.vector import Envs
 
+_CHECKED_OBSERVATIONS, _MOST_CHECK_SECONDS = 64, 5
 _OBSERVATIONS = {
     "vector": "gymnasium.spaces.flatten",
     "parts": "the one part, or the bytes of several",
@@ -22,11 +28,15 @@ _OBSERVATIONS = {
 }
 
 
-def write_export(export: Export, policy: Policy, evaluation: Evaluation) -> None:
+def write_export(export: Export, policy: Policy, evaluation: Evaluation, with_onnx: bool) -> None:
     settings, spaces, scores = policy.settings, policy.spaces, evaluation.scores
     epsilon, truncated = settings.eval.epsilon, evaluation.truncated
     with show_env(settings, seed=0) as game:
-        action_names = game.action_names
+        action_names, onnx = game.action_names, None
+        if with_onnx:
+            from .onnx_export import to_onnx
+
+            onnx = to_onnx(policy, np.stack(list(_observations(policy, game.envs))))
     description = Description(
         env=settings.env,
         protocol=settings.protocol if is_atari(settings.env) else None,
@@ -45,7 +55,17 @@ def write_export(export: Export, policy: Policy, evaluation: Evaluation) -> None
         scores=Scores(mean=fmean(scores), scores=scores, epsilon=epsilon, truncated=truncated),
         settings=to_values(settings),
     )
-    export.write(description, policy.network.get_state())
+    export.write(description, policy.network.get_state(), onnx)
+
+
+def _observations(policy: Policy, envs: Envs) -> Iterator[Array]:
+    """Real ones, on which to check a graph."""
+    deadline = time.monotonic() + _MOST_CHECK_SECONDS
+    for _ in range(_CHECKED_OBSERVATIONS):
+        yield envs.observations[0].copy()
+        if time.monotonic() > deadline:
+            return
+        envs.step(greedy(policy.q_values(envs.observations), envs.masks))
 
 
 def _preprocessing(settings: Settings, spaces: Spaces) -> dict[str, Any]:

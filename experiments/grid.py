@@ -1,22 +1,21 @@
 """From a sweep's file to its cells, all checked before any starts."""
 
-import itertools
 import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from qfleet.core import QfleetError, Settings
-from qfleet.core.config import Values, to_values
+from qfleet.core.config import to_values
 from qfleet.core.run_folder import RunFolder, with_config_file
 from qfleet.deploy.launch import Connections, Launch
 from qfleet.deploy.plan.planner import plan_from, plan_launch
 from qfleet.deploy.plan.recipe import settle
 from qfleet.envs.names import resolve
 
+from .choices import cells_of
 from .variants import defining_values
 
-MOST_CELLS = 2_000
 _LONGEST_NAME = 200
 
 
@@ -38,22 +37,24 @@ class Cell:
 
 def plan_cells(file: Path, out: Path, connections: Connections) -> list[Cell]:
     written = with_config_file({}, file)
-    axes = _axes(written, file)
+    try:
+        combinations = cells_of(written)
+    except QfleetError as error:
+        raise QfleetError(f"{file}: {error}") from None
     folders = _existing_runs(out)
     cells: dict[Path, Cell] = {}
-    for combination in itertools.product(*axes.values()):
-        chosen = dict(zip(axes, combination, strict=True))
+    for values, chosen in combinations:
         try:
-            wanted = settle({"tensorboard": False} | written | chosen, saved=None)
+            wanted = settle({"tensorboard": False} | values, saved=None)
             implied = ["protocol"] if "env" in chosen and resolve(str(chosen["env"]))[1] else []
-            path = folders.setdefault(_identity(wanted), out / _name(wanted, [*axes, *implied]))
+            path = folders.setdefault(_identity(wanted), out / _name(wanted, [*chosen, *implied]))
             if path in cells:
                 raise QfleetError(f"it is the same run as {path.name}")
             _check_folder(RunFolder(path), wanted)
             cells[path] = _plan_cell(wanted, path, connections)
         except QfleetError as error:
             cell = ", ".join(f"{key} = {value!r}" for key, value in chosen.items())
-            raise QfleetError(f"{file}{bool(cell) * f', where {cell}'}: {error}") from None
+            raise QfleetError(f"{file}, where {cell}: {error}") from None
     return list(cells.values())
 
 
@@ -67,22 +68,6 @@ def _plan_cell(wanted: Settings, path: Path, connections: Connections) -> Cell:
     if wanted.sync:  # Side by side, such runs get more done on a core each.
         launch = replace(launch, learner_threads=wanted.learner.threads or 1)
     return Cell(replace(launch, total_seconds=wanted.minutes and 60 * wanted.minutes), obstacle)
-
-
-def _axes(written: Values, file: Path) -> dict[str, list[object]]:
-    """Seeds come first, so that a sweep that is cut short has some of everything."""
-    if "env" not in written:
-        raise QfleetError(f'{file} names no games; list them as in env = ["pong", "boxing"]')
-    keys = sorted(written, key=lambda key: key != "seed")
-    axes = {key: written[key] for key in keys if isinstance(written[key], list)}
-    for key, values in axes.items():
-        if not values:
-            raise QfleetError(f"{file}: {key} is an empty list")
-        if key in ("steps", "minutes"):
-            raise QfleetError(f"{file}: {key} takes one value; curves show the shorter lengths")
-    if (count := math.prod(map(len, axes.values()))) > MOST_CELLS:
-        raise QfleetError(f"{file} has {count:,} cells, and a sweep has at most {MOST_CELLS:,}")
-    return axes
 
 
 def _identity(settings: Settings) -> tuple[object, ...]:

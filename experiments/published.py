@@ -1,7 +1,8 @@
 """Published Atari scores.
 
 Random and human scores are from the DQN papers, as tabulated in DeepMind's dqn_zoo. The curves are
-Google Dopamine's baseline runs: training games of 5 seeds, with sticky actions.
+Google Dopamine's baseline runs: training games of 5 seeds, with sticky actions. BBF's are the
+evaluations of its published runs at 2 updates a step (Schwarzer et al. 2023).
 
 The Atari-100k scores are each game's mean: BBF's of its published runs, and the others' as
 tabulated in the repositories of SPR and IRIS.
@@ -37,9 +38,7 @@ def human_normalised(env: str, score: float) -> float | None:
 
 def published_curves(env: str, protocol: str, steps: float) -> dict[str, Curve]:
     """By agent, as far as the first point that is not before `steps`."""
-    rows = [
-        row for row in _rows("dopamine_curves.csv") if (row["env"], "sticky") == (env, protocol)
-    ]
+    rows = [row for row in _rows("sticky_curves.csv") if (row["env"], "sticky") == (env, protocol)]
     curves = {}
     for agent in dict.fromkeys(row["agent"] for row in rows):
         columns = "steps", "mean", "lowest", "highest"

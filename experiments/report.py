@@ -12,14 +12,25 @@ from qfleet.core import QfleetError
 from qfleet.core.run_folder import write_atomically
 
 from . import tables
-from .comparison import CURVE_SHARE, FINAL_SHARE, Comparison, compare
-from .figures import colours_of, curves_figure, intervals_figure
-from .published import ASSETS, published_curves
+from .comparison import (
+    AXES,
+    CURVE_SHARE,
+    FINAL_SHARE,
+    MEASURES,
+    Axis,
+    Comparison,
+    Game,
+    Measure,
+    compare,
+)
+from .figures import colours_of, curves_figure, intervals_figure, profiles_figure
+from .published import ASSETS, Curve, published_curves
 from .runs import Run
 from .statistics import LEAST_SEEDS_FOR_INTERVAL, Estimate
 
 _TABLES = {
     "aggregates": tables.aggregate_rows,
+    "profiles": tables.profile_rows,
     "improvements": tables.improvement_rows,
     "games": tables.game_rows,
     "runs": tables.run_rows,
@@ -61,24 +72,36 @@ def _section(comparison: Comparison) -> dict[str, Any]:
     files = {f"{protocol}-{name}.csv": tables.to_csv(it) for name, it in rows.items() if it}
     if aggregates := rows["aggregates"]:
         estimates = {it["variant"]: Estimate(it["iqm"], it["low"], it["high"]) for it in aggregates}
-        label = "interquartile mean of human-normalised scores"
-        files[f"{protocol}-aggregates.svg"] = intervals_figure(label, estimates, colours)
+        label = "human-normalised score" if comparison.rated_games else "normalised score"
+        files[f"{protocol}-aggregates.svg"] = intervals_figure(
+            f"IQM of {label}s", estimates, colours
+        )
+        scores = {variant: comparison.normalised_table(variant) for variant in estimates}
+        files[f"{protocol}-profiles.svg"] = profiles_figure(label, scores, colours)
     return {"comparison": comparison, "rows": rows, "curves": list(curves), "files": files | curves}
 
 
 def _curve_figures(comparison: Comparison, colours: dict[str, str]) -> Iterator[tuple[str, str]]:
     for game in comparison.games:
         stem = f"{comparison.protocol}-{re.sub(r'[^A-Za-z0-9_-]', '-', game.env)[:100]}"
-        by_steps = {variant: game.curve(variant, "step") for variant in game.results}
         runs = [result.run for results in game.results.values() for result in results]
-        # Another time limit makes another protocol.
-        if not any(run.settings.episode_steps for run in runs):
-            steps = max(curve.x[-1] for curve in by_steps.values())
-            by_steps |= published_curves(game.env, comparison.protocol, steps)
-        yield f"{stem}-by-steps.svg", curves_figure(game.env, "steps", by_steps, colours)
-        by_seconds = {variant: game.curve(variant, "seconds") for variant in game.results}
-        by_minutes = {name: curve._replace(x=curve.x / 60) for name, curve in by_seconds.items()}
-        yield f"{stem}-by-time.svg", curves_figure(game.env, "minutes", by_minutes, colours)
+        for axis, name, label in zip(AXES, ("steps", "time"), ("steps", "minutes"), strict=True):
+            evaluation, training = (_curves(game, measure, axis) for measure in MEASURES)
+            curves = training | evaluation
+            # Another time limit or mode makes another task.
+            is_plain = not any(it.settings.episode_steps or it.settings.env_options for it in runs)
+            if axis == "step" and is_plain and curves:
+                steps = max(curve.x[-1] for curve in curves.values())
+                curves |= published_curves(game.env, comparison.protocol, steps)
+            beside = {variant: training[variant] for variant in training if variant in evaluation}
+            yield f"{stem}-by-{name}.svg", curves_figure(game.env, label, curves, beside, colours)
+
+
+def _curves(game: Game, measure: Measure, axis: Axis) -> dict[str, Curve]:
+    """Over steps or minutes."""
+    curves = {variant: game.curve(variant, measure, axis) for variant in game.results}
+    unit = 60 if axis == "seconds" else 1
+    return {name: curve._replace(x=curve.x / unit) for name, curve in curves.items() if curve}
 
 
 def _encoded(text: str) -> bytes:

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from qfleet.core import Array, QfleetError, Settings
-from qfleet.core.episode_table import read_episodes
+from qfleet.core import Array, QfleetError, Settings, Spaces
+from qfleet.core.checkpoints import saved_spaces
+from qfleet.core.episode_table import EVALUATION, read_episodes
 from qfleet.core.history import Change, read_history
 from qfleet.core.run_folder import RunFolder
 from qfleet.core.status import Status, saved_status
 from qfleet.deploy.live_runs import find_live_run
+from qfleet.replay.episodes import Episode, episodes_of
+from qfleet.replay.log import SegmentLog
 
 
 class Run:
@@ -37,6 +40,19 @@ class Run:
         rows = read_episodes(self._folder.episodes).rows
         chosen: Array = rows[(rows["novelty_weight"] > 0) == explorers]
         return chosen
+
+    @cached_property
+    def spaces(self) -> Spaces:
+        return saved_spaces(self._folder)
+
+    def evaluations(self) -> Array:
+        """The rows of `evaluations.csv`."""
+        return read_episodes(self._folder.evaluations, EVALUATION).rows
+
+    def transitions(self) -> Iterator[Episode]:
+        """The replay, an episode at a time."""
+        if self._folder.replay.exists():
+            yield from episodes_of(SegmentLog(self._folder.replay).records(), self.spaces)
 
     def evaluate(self, episodes: int = 10, seed: int = 0, trust: Iterable[str] = ()) -> list[float]:
         """The scores of new games, played with the latest checkpoint."""

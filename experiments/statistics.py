@@ -12,7 +12,7 @@ from qfleet.core import Array
 
 # From two seeds, the bootstrap can only give back their range.
 LEAST_SEEDS_FOR_INTERVAL = 3
-_ROUNDS, _SAMPLES_PER_ROUND = 100, 100
+_ROUNDS, _SAMPLES_PER_ROUND = 10, 1000
 
 
 class Estimate(NamedTuple):

@@ -3,17 +3,18 @@
 import csv
 import io
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 
-from .comparison import Comparison, score_table
-from .published import human_normalised
+from .comparison import AXES, MEASURES, Comparison, score_table
+from .published import Curve, human_normalised
 from .statistics import Estimate, estimate, interquartile_mean, mean, probability_of_improvement
 
 type Row = dict[str, Any]
 
+_MOST_PAIRS = 15
 # A spreadsheet runs a cell that starts with one of these, unless a quote comes first.
 _FORMULA_STARTS = "=", "+", "-", "@"
 
@@ -21,14 +22,15 @@ _FORMULA_STARTS = "=", "+", "-", "@"
 def run_rows(comparison: Comparison) -> Iterator[Row]:
     for game in comparison.games:
         for variant, results in game.results.items():
-            for result, score in zip(results, game.final_scores(variant), strict=True):
+            for result, score in zip(results, game.final_scores[variant], strict=True):
                 yield {
-                    "run": str(result.run.path),
+                    "run": result.label,
                     "env": game.env,
                     "variant": variant,
                     "seed": result.run.settings.seed,
                     "steps": result.steps,
                     "scored_at_steps": game.steps,
+                    "measure": game.measure(result),
                     "score": score,
                     "human_normalised": human_normalised(game.env, score),
                 }
@@ -52,17 +54,30 @@ def aggregate_rows(comparison: Comparison) -> Iterator[Row]:
     variants, games = comparison.largest_block
     envs = [game.env for game in games]
     for variant in variants:
-        scores = np.vectorize(human_normalised)(envs, score_table(games, variant))
+        scores = comparison.normalised_table(variant)
         yield {
             "variant": variant,
             "games": " ".join(envs),
             "seeds": len(scores),
+            "normalised_to": "humans" if comparison.rated_games else "these runs",
             **_columns("iqm", estimate(interquartile_mean, scores)),
         }
 
 
+def profile_rows(comparison: Comparison) -> Iterator[Row]:
+    for variant in comparison.largest_block[0]:
+        scores = np.sort(comparison.normalised_table(variant), axis=None)
+        for score in np.unique(scores):
+            yield {"variant": variant, "score": score, "share_at_least": (scores >= score).mean()}
+
+
 def improvement_rows(comparison: Comparison) -> Iterator[Row]:
-    for y, x in combinations(comparison.variants, 2):
+    """Of many variants, each is held against the best alone."""
+    pairs, block = list(combinations(comparison.variants, 2)), comparison.largest_block[0]
+    if len(pairs) > _MOST_PAIRS:
+        best = max(block, key=lambda it: float(interquartile_mean(comparison.normalised_table(it))))
+        pairs = [(other, best) for other in comparison.variants if other != best]
+    for y, x in pairs:
         if games := comparison.common_games([x, y]):
             tables = score_table(games, x), score_table(games, y)
             yield {
@@ -76,12 +91,10 @@ def improvement_rows(comparison: Comparison) -> Iterator[Row]:
 
 def curve_rows(comparison: Comparison) -> Iterator[Row]:
     for game in comparison.games:
-        for variant in game.results:
-            for axis in "step", "seconds":
-                curve = game.curve(variant, axis)
-                for point in zip(*curve, strict=True):
-                    place = {"env": game.env, "variant": variant, "axis": axis}
-                    yield place | dict(zip(curve._fields, point, strict=True))
+        for variant, measure, axis in product(game.results, MEASURES, AXES):
+            place = {"env": game.env, "variant": variant, "measure": measure, "axis": axis}
+            for point in np.transpose(game.curve(variant, measure, axis) or []).tolist():
+                yield place | dict(zip(Curve._fields, point, strict=True))
 
 
 def to_csv(rows: list[Row]) -> str:

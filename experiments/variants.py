@@ -2,16 +2,25 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from qfleet.core import Settings
 from qfleet.core.config import Values, to_values
 from qfleet.core.history import Change, settings_at
 from qfleet.core.presets import PRESETS
+from qfleet.core.run_folder import shared_name
 from qfleet.core.settings import OPTION
 
 _NOT_OF_THE_RECIPE = (
     *("env", "protocol", "seed", "steps", "minutes", "tensorboard", "checkpoint-minutes"),
-    *("eval.every-steps", "eval.episodes", "eval.epsilon", "callback"),
+    *(
+        "eval.every-steps",
+        "eval.episodes",
+        "eval.epsilon",
+        "callback",
+        "keep-every-steps",
+        "variant",
+    ),
 )
 
 
@@ -20,17 +29,24 @@ def defining_values(settings: Settings) -> Values:
     values = {key: it for key, it in to_values(settings).items() if key not in _NOT_OF_THE_RECIPE}
     for key in sorted(key for key in values if key.startswith(OPTION)):
         values[key] = json.dumps(values.pop(key), sort_keys=True, ensure_ascii=False)
-    return values | {"device": settings.device.partition(":")[0]}
+    init = settings.init and shared_name(Path(settings.init).expanduser())
+    return values | {"device": settings.device.partition(":")[0], "init": init}
 
 
 def variant_names(histories: Sequence[list[Change]]) -> list[str]:
     """A name for each, from the settings in which they differ. Equal recipes get equal names."""
-    firsts = _names([defining_values(settings_at(history, 0)) for history in histories])
-    return [first + _later(history) for first, history in zip(firsts, histories, strict=True)]
+    firsts, names = [settings_at(history, 0) for history in histories], dict[int, str]()
+    for label in {settings.variant for settings in firsts}:
+        places = [place for place, settings in enumerate(firsts) if settings.variant == label]
+        recipes = [defining_values(firsts[place]) for place in places]
+        names |= dict(zip(places, _names(recipes, label), strict=True))
+    return [names[place] + _later(history) for place, history in enumerate(histories)]
 
 
 def _later(history: list[Change]) -> str:
     """So that no step is credited to a setting that came after it."""
+    if len(history) == 1:
+        return ""
     text, before = "", defining_values(settings_at(history, 0))
     for step in sorted({change.step for change in history}):
         after = defining_values(settings_at(history, step))
@@ -40,9 +56,11 @@ def _later(history: list[Change]) -> str:
     return text
 
 
-def _names(recipes: list[Values]) -> list[str]:
+def _names(recipes: list[Values], label: str | None) -> list[str]:
     keys = dict.fromkeys(key for recipe in recipes for key in recipe)
     differing = [key for key in keys if len({recipe.get(key) for recipe in recipes}) > 1]
+    if label:
+        return [", ".join(filter(None, [label, _describe(it, differing)])) for it in recipes]
     if "preset" not in differing:
         return [_describe(recipe, differing) or recipe["preset"] for recipe in recipes]
     defaults, names = to_values(Settings()), []

@@ -20,6 +20,7 @@ from qfleet.replay.segment import Segment, unpacked_masks
 
 from .device.batches import RawBatch
 from .device.transfers import Download, upload
+from .first_weights import INPUT_STATE, VALUE_STATE
 from .losses.batch import Batch, allowed, best_actions, taken
 from .losses.loading import make_loss
 from .losses.td import td_targets
@@ -71,6 +72,12 @@ class DQN:
         wide = self.online.output.parameters() if is_wide else ()
         self._optimizer = make_optimizer(self._parameters.values(), settings.learner, device, wide)
         self.updates = 0
+        self._inherited: set[str] = set()
+
+    def start_from(self, arrays: Mapping[str, Array]) -> None:
+        for network in self.online, self.target, self.averaged:
+            network.set_state(network.get_state() | dict(arrays))
+        self._inherited = {name.partition(".")[0] for name in arrays}
 
     def begin_update(self, learning_rate: float) -> None:
         self.updates += 1
@@ -135,9 +142,10 @@ class DQN:
         self.target.load_state_dict(self.online.state_dict())
 
     def fit(self, batch: RawBatch) -> None:
-        """Scales the inputs and the values to a batch of the warm-up."""
-        self.online.fit_inputs(batch.observations)
-        if self._scaling:
+        """Scales the inputs and the values to a batch of the warm-up, unless init has."""
+        if self._inherited.isdisjoint(INPUT_STATE):
+            self.online.fit_inputs(batch.observations)
+        if self._scaling and self._inherited.isdisjoint(VALUE_STATE):
             self._scaling.fit(batch.returns[:, SCORE])
         self.sync_target()
 

@@ -1,56 +1,66 @@
-"""The policies whose evaluation is due, and the best of those that have had theirs.
+"""The policies that are kept, those whose evaluation is due, and the results.
 
-They wait in the run folder, so that neither a slow evaluator nor a stop skips one.
+Due ones wait in the run folder, so that neither a slow evaluator nor a stop skips one.
 """
 
 import logging
 import math
-from pathlib import Path
+from collections.abc import Callable
 
 from qfleet.core import Array, Settings, Spaces
-from qfleet.core.checkpoints import Checkpoint, load_best, read_file, write_file
+from qfleet.core.checkpoints import Checkpoint, Policies, load_best, write_file
+from qfleet.core.episode_table import EVALUATION, encoded, read_episodes, to_line
 from qfleet.core.errors import Damaged
-from qfleet.core.run_folder import RunFolder
+from qfleet.core.run_folder import RunFolder, write_atomically
 from qfleet.replay.channels.control import Control, EvaluationResult
 
 from .background import Background
-from .device.transfers import Download
 from .dqn import DQN, finite_arrays
 
 logger = logging.getLogger(__name__)
 
 
-class DueEvaluations:
-    def __init__(self, folder: RunFolder, settings: Settings, spaces: Spaces) -> None:
-        self._folder, self._spaces = folder, spaces
+def policy_of(
+    spaces: Spaces, steps: int, updates: int, seconds: float, arrays: dict[str, Array]
+) -> Checkpoint:
+    counters = {"steps": steps, "updates": updates, "seconds": seconds}
+    return Checkpoint(spaces.to_description() | counters, {"policy": arrays})
+
+
+class DueEvaluations(Policies):
+    def __init__(self, folder: RunFolder, settings: Settings) -> None:
+        super().__init__(folder, folder.due_policies)
         self._first_updates = settings.learner.publish_updates
-
-    def steps(self) -> list[int]:
-        paths = self._folder.due_policies.glob("[0-9]" * 16 + ".safetensors")
-        return sorted(int(path.stem) for path in paths)
-
-    def add(self, steps: int, updates: int, policy: dict[str, Array]) -> None:
-        description = self._spaces.to_description() | {"steps": steps, "updates": updates}
-        write_file(self._folder, self._path(steps), Checkpoint(description, {"policy": policy}))
 
     def load(self, steps: int) -> Checkpoint | None:
         try:
-            return read_file(self._folder, self._path(steps))
+            return self.read(steps)
         except Damaged as error:
             logger.warning("%s; its evaluation is left out", error)
             self.remove(steps)
             return None
 
-    def remove(self, steps: int) -> None:
-        self._path(steps).unlink(missing_ok=True)
-
     def settle(self, evaluation: EvaluationResult) -> None:
         """Keeps the policy if it is the best. The first weights only start the curve."""
-        due, score = self.load(evaluation.steps), evaluation.mean_score
-        if due and due.description["updates"] > self._first_updates and score >= self._best_score():
+        if not (due := self.load(evaluation.steps)):
+            return
+        self._record(evaluation, due.description.get("seconds", 0))
+        score = evaluation.mean_score
+        if due.description["updates"] > self._first_updates and score >= self._best_score():
             best = Checkpoint(due.description | {"score": score}, due.groups)
             write_file(self._folder, self._folder.best_policy, best)
         self.remove(evaluation.steps)
+
+    def _record(self, result: EvaluationResult, seconds: float) -> None:
+        """A step that is evaluated again has only its latest rows."""
+        table = read_episodes(self._folder.evaluations, EVALUATION)
+        first, last = table.rows["step"].searchsorted([result.steps, result.steps + 1])
+        episodes, lines = zip(result.scores, result.lengths, result.truncated, strict=True), []
+        for number, (score, length, is_cut) in enumerate(episodes):
+            cells = result.steps, f"{seconds:.1f}", number, f"{score:.15g}", length, int(is_cut)
+            lines.append(to_line(dict(zip(EVALUATION, cells, strict=True)), table.column_names))
+        lines = [table.header, *table.lines[:first], *lines, *table.lines[last:]]
+        write_atomically(self._folder.evaluations, encoded(lines))
 
     def _best_score(self) -> float:
         try:
@@ -60,16 +70,14 @@ class DueEvaluations:
             best = None
         return float(best.description["score"]) if best else -math.inf
 
-    def _path(self, steps: int) -> Path:
-        return self._folder.due_policies / f"{steps:016d}.safetensors"
-
 
 class EvaluationSchedule(Background):
-    """Has a policy evaluated each time that one falls due. Its thread does the disk's work."""
+    """Keeps a policy, or has it evaluated, when that is due. Its thread does the disk's work."""
 
     def __init__(self, settings: Settings, folder: RunFolder, control: Control, dqn: DQN) -> None:
         self._settings, self._control, self._dqn = settings, control, dqn
-        self._files = DueEvaluations(folder, settings, dqn.spaces)
+        self._files = DueEvaluations(folder, settings)
+        self._kept = Policies(folder, folder.kept_policies)
         super().__init__("evaluations")
         self.due: set[int] = set()
         """The steps of the policies that wait for their result."""
@@ -82,17 +90,21 @@ class EvaluationSchedule(Background):
                 self.due.add(steps)
                 self._control.request_evaluation(steps, saved.groups["policy"])
 
-    def note_steps(self, before: int, after: int) -> None:
-        every_steps = self._settings.eval.every_steps
-        if every_steps and after // every_steps > before // every_steps:
-            self.request(after)
+    def note_steps(self, before: int, after: int, seconds: float) -> None:
+        def has_passed(every_steps: int) -> bool:
+            return every_steps > 0 and after // every_steps > before // every_steps
 
-    def request(self, steps: int) -> None:
+        if has_passed(self._settings.keep_every_steps):
+            self._start_with_policy(self._kept.write, after, seconds)
+        if has_passed(self._settings.eval.every_steps):
+            self.request(after, seconds)
+
+    def request(self, steps: int, seconds: float) -> None:
         """At the run's last step there is no need: its last policy is evaluated once it ends."""
         settings = self._settings
         if settings.eval.every_steps and steps < settings.steps and steps not in self.due:
             self.due.add(steps)
-            self.start(self._request, steps, self._dqn.updates, self._dqn.weights())
+            self._start_with_policy(self._request, steps, seconds)
         if settings.sync:
             self.wait()
 
@@ -104,6 +116,12 @@ class EvaluationSchedule(Background):
         self.start(self._files.settle, evaluation)
         return True
 
-    def _request(self, steps: int, updates: int, weights: Download) -> None:
-        self._files.add(steps, updates, policy := finite_arrays(weights))
-        self._control.request_evaluation(steps, policy)
+    def _start_with_policy(
+        self, work: Callable[[Checkpoint], None], steps: int, seconds: float
+    ) -> None:
+        counters, weights = (steps, self._dqn.updates, seconds), self._dqn.weights()
+        self.start(lambda: work(policy_of(self._dqn.spaces, *counters, finite_arrays(weights))))
+
+    def _request(self, policy: Checkpoint) -> None:
+        self._files.write(policy)
+        self._control.request_evaluation(policy.description["steps"], policy.groups["policy"])

@@ -8,7 +8,7 @@ import torch
 
 from qfleet.agent.networks import has_image_torso
 from qfleet.core import Array, QfleetError, Settings, Spaces
-from qfleet.core.checkpoints import Checkpoint, load_checkpoint
+from qfleet.core.checkpoints import Checkpoint, load_checkpoint, read_file
 from qfleet.core.machine import replay_byte_limit
 from qfleet.core.meters import BusyMeter, RateMeter, Timer
 from qfleet.core.run_folder import RunFolder
@@ -16,7 +16,7 @@ from qfleet.core.status import MOST_DUE_EVALUATIONS, State, Status, saved_status
 from qfleet.exploration.bonus import reward_unit
 from qfleet.exploration.pictures import Places
 from qfleet.replay.channels import Address, RedisError, SegmentStore
-from qfleet.replay.channels.control import Clip, Control, EvaluationResult, with_actors
+from qfleet.replay.channels.control import Clip, Control, EvaluationResult, Infos, with_actors
 from qfleet.replay.log import SegmentLog
 from qfleet.replay.ratio import ReplayRatio
 
@@ -29,6 +29,7 @@ from .ingest.intake import Ingest
 from .ingest.window import Arrival, Window
 from .metrics.charts import Charts
 from .metrics.episodes import Episodes
+from .metrics.health import Health
 from .metrics.notices import Notices
 from .publisher import Publisher
 from .saver import Saver
@@ -64,12 +65,15 @@ class Learner:
         if saved:
             self.places.set_state(saved.groups["places"])
             dqn.set_state(saved.groups, counters["updates"])
+        if not dqn.updates and folder.first_weights.exists():
+            dqn.start_from(read_file(folder, folder.first_weights).groups["policy"])
         self.cache = FrameCache(spaces, cached_frames(settings, spaces, dqn.device), dqn.device)
         max_bytes = replay_byte_limit(settings, self._store.memory_limit_bytes())
         window = Window(settings, max_bytes, self.cache, dqn.last_values, state)
         log = SegmentLog(folder.replay)
         self.ingest = Ingest(settings, spaces, self._store, log, window, state)
         self.episodes = Episodes(folder, state.get("episodes"))
+        self._health = Health(settings, spaces, self.episodes.earlier_rows)
         self._ratio = ReplayRatio(settings)
         for arrival, is_unsaved in self.ingest.recover(saved):
             self._tally(arrival, is_unsaved, self.ingest.is_warm)
@@ -104,7 +108,7 @@ class Learner:
 
     def start(self) -> None:
         self.save()
-        if self.dqn.updates:
+        if self.dqn.updates or self._settings.init:
             self._send_weights()
         self._evaluations.resume(self.ingest.steps)
         write_status(self._folder, self.status().at_rest("killed"))
@@ -141,7 +145,7 @@ class Learner:
     def status(self) -> Status:
         index, is_on_gpu = self.ingest.index, self.dqn.device.type == "cuda"
         resident_share = self.cache.share_held(index.oldest_frame_number)
-        return Status(
+        status = Status(
             state="training" if self.ingest.is_warm else "warming up",
             steps=self.ingest.steps,
             updates=self.dqn.updates,
@@ -164,6 +168,7 @@ class Learner:
             places=len(self.places),
             rooms=len(self.places.rooms),
         )
+        return status.model_copy(update=self._health.findings(self.ingest.largest_reward))
 
     def save(self) -> None:
         self._start_saving()
@@ -224,13 +229,13 @@ class Learner:
             was_warm, steps_before = self.ingest.is_warm, self.ingest.steps
             arrival = self.ingest.admit_next()
             self._tally(arrival, is_new=True, is_warm=was_warm)
-            self._evaluations.note_steps(steps_before, self.ingest.steps)
+            self._evaluations.note_steps(steps_before, self.ingest.steps, self.ingest.seconds)
             self._charts.note_arrival(self.ingest.steps, arrival.segment, arrival.novelty)
         return True
 
     def _tally(self, arrival: Arrival, is_new: bool, is_warm: bool) -> None:
         """A segment that is not new comes from the log, and the checkpoint has counted it."""
-        segment = arrival.segment
+        self._health.note_segment(arrival.record.steps, segment := arrival.segment)
         if segment.ends_episode:
             self.episodes.add(arrival.record, segment, is_counted=not is_new)
         if is_new:
@@ -248,11 +253,12 @@ class Learner:
             self._send_weights()
         has_curve = self._settings.eval.every_steps < self._settings.steps
         if has_curve and self.dqn.updates == self._settings.learner.publish_updates:
-            self._evaluations.request(self.ingest.steps)
+            self._evaluations.request(self.ingest.steps, self.ingest.seconds)
 
     def _note_update(self, scalars: dict[str, float]) -> None:
         self._charts.note_update(scalars)
         self._notices.note_update(scalars)
+        self._health.note_update(scalars)
 
     def _send_weights(self) -> None:
         unit = reward_unit(self._settings, self.ingest.largest_reward)
@@ -266,13 +272,19 @@ class Learner:
             match self._publisher.mail.popleft():
                 case str(cause):
                     self._notices.note_env_error(cause)
+                case Infos(numbers=numbers):
+                    self._charts.note_infos(numbers)
                 case Clip(steps=steps, gif=gif):
                     self._charts.board.add_picture(steps, "eval/clip", gif)
                 case EvaluationResult() as result if self._evaluations.settle(result):
                     self._eval_score, self._eval_steps = result.mean_score, result.steps
                     self._charts.board.add_evaluation(result)
         if self._chart_timer.is_due() or is_last:
-            self._charts.report(with_actors(status, self._publisher.actors), is_last)
+            self._charts.report(
+                with_actors(status, self._publisher.actors),
+                is_last,
+                lambda: self._health.action_shares() | self._trainer.diagnostics(),
+            )
             self._saver.note_status(status.at_rest("killed"))
 
 

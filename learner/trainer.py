@@ -11,12 +11,14 @@ from qfleet.core import Array
 from qfleet.core.schedules import learning_rate, random_shifts
 from qfleet.exploration.rules import ReplayRules
 from qfleet.replay.index import ReplayIndex
+from qfleet.replay.transitions import Draw
 
-from .device.batches import BatchLoader
+from .device.batches import BatchLoader, RawBatch
 from .device.steps import make_step
 from .device.transfers import Download
 from .dqn import DQN, finite_arrays
 from .losses.batch import READINGS
+from .metrics.probes import probe
 
 # How many updates Python may queue before it reads one's result. Priorities lag by as many.
 UPDATES_IN_FLIGHT = {"cpu": 0, "cuda": 4}
@@ -43,6 +45,7 @@ class Trainer:
         self._rng = np.random.default_rng([dqn.settings.seed, _SAMPLING_SEEDS, dqn.updates])
         self._thread = ThreadPoolExecutor(1, "prefetch")
         self._next: Future[tuple[Array, Any]] | None = None
+        self._latest: tuple[Draw, RawBatch] | None = None
         self._in_flight: deque[tuple[Array, Download]] = deque()
 
     def update(self, steps: int) -> None:
@@ -68,6 +71,13 @@ class Trainer:
             self._index.update_priorities(numbers, arrays.pop("priorities"))
             self._on_scalars({name: float(value) for name, value in arrays.items()})
 
+    def diagnostics(self) -> dict[str, float]:
+        """Of the latest batch. It draws nothing, so looking changes no run."""
+        if not (latest := self._latest):
+            return {}
+        age = {"diagnostics/sample_age_steps": latest[0].ages.mean() * len(self._index)}
+        return age | probe(self._dqn.averaged, latest[1])
+
     def settle(self) -> None:
         """Wait until the prefetch thread has let go of the frames and the target network."""
         if self._next:
@@ -80,6 +90,8 @@ class Trainer:
         draw = self._index.draw(self._settings.batch_size, self._rng, steps)
         shifts = random_shifts(self._settings, steps, self._rng)
         shifts *= self._rules.may_shift(draw)[:, None]
-        return self._thread.submit(
-            lambda: (draw.numbers, self._step.stage(self._loader.load(draw, shifts)))
-        )
+        return self._thread.submit(self._stage, draw, shifts)
+
+    def _stage(self, draw: Draw, shifts: Array) -> tuple[Array, Any]:
+        self._latest = draw, (batch := self._loader.load(draw, shifts))
+        return draw.numbers, self._step.stage(batch)

@@ -5,6 +5,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -54,7 +55,8 @@ class SegmentLog:
 
     def records(self) -> Iterator[Record]:
         for path in self._paths():
-            yield from _read(path)
+            with suppress(FileNotFoundError):  # A live run may prune it while we read.
+                yield from _read(path)
 
     def last_steps(self) -> int:
         """The run's steps at the last whole record."""

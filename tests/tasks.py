@@ -61,6 +61,23 @@ class Endless(Guess):
         return np.float32([self.coin]), 7, False, self.np_random.random() < 0.3, {}
 
 
+class Unpaid(Guess):
+    right = 0.0
+
+
+class Blind(Guess):
+    def reset(self, **options):
+        return 0 * super().reset(**options)[0], {}
+
+    def step(self, action):
+        return np.float32([0]), *super().step(action)[1:]
+
+
+class AlwaysRight(Guess):
+    def step(self, action):
+        return np.float32([self.coin]), action, True, False, {"depth": np.int8(7), "name": "x"}
+
+
 def pole(scale):
     return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda r: scale * r)
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from qfleet.core import QfleetError, Settings, Spaces, machine
 from qfleet.core.checkpoints import load_checkpoint
 from qfleet.core.config import Values, check_resumable, fixed_values, to_values
-from qfleet.core.episode_table import read_episodes
+from qfleet.core.episode_table import EVALUATION, read_episodes
 from qfleet.core.history import read_history
 from qfleet.core.presets import default_actors
-from qfleet.core.run_folder import RunFolder
+from qfleet.core.run_folder import RunFolder, shared_name
 from qfleet.core.user_code import UserCode, names_in
 from qfleet.deploy.launch import Connections, Launch
 from qfleet.deploy.supervise.servers import find_redis_server
@@ -45,6 +45,8 @@ def plan_from(
     """Without saved settings, nothing in the folder is read."""
     with closing(Trial()) as trial:
         settings = settle(given, saved, trial)
+        init = Path(settings.init).expanduser() if settings.init else None
+        settings = replace(settings, init=shared_name(init) if init else None)
         if saved:
             check_resumable(fixed_values(saved), settings)
         spaces, start_seconds, step_seconds, is_exclusive = trial.findings(settings)
@@ -55,6 +57,12 @@ def plan_from(
     check_fit(settings, spaces)
     if run and saved:
         _check_against_checkpoint(RunFolder(run), saved, settings, spaces)
+    if run and saved and RunFolder(run).checkpoints_newest_first():
+        init = None
+    if init:
+        from qfleet.learner.first_weights import first_weights
+
+        first_weights(init, settings, spaces)
     full_replay_bytes = replay_bytes(settings, spaces)
     _check_memory(settings, full_replay_bytes)
     if settings.sync and connections.is_cluster:
@@ -81,6 +89,7 @@ def plan_from(
         room_for_actors=max(1, spare_bytes // machine.ACTOR_BYTES),
         start_seconds=start_seconds,
         is_exclusive=is_exclusive,
+        init=init,
     )
 
 
@@ -117,6 +126,7 @@ def _check_against_checkpoint(
     folder: RunFolder, saved: Settings, wanted: Settings, spaces: Spaces
 ) -> None:
     read_history(folder)
+    read_episodes(folder.evaluations, EVALUATION)
     has_episodes = bool(read_episodes(folder.episodes).lines)
     if not (checkpoint := load_checkpoint(folder, groups=())):
         if has_episodes or folder.best_policy.exists() or any(folder.replay.glob("*.log")):

@@ -22,6 +22,7 @@ from .devices import choose_device
 
 _PRESET_OF_TORSO = {"table": "tabular", "linear": "linear", "mlp": "mlp"}
 _MOST_STATES_BY_DEFAULT = 2**16
+_FIRST_EPSILON_WITH_INIT = 0.3
 _OF_GRIDS = "pixels", "boards"
 # The settings' own defaults are those of the runs that were saved before these existed.
 _AS_IT_COMES: Values = {"observations": "exact", "action-masks": True}
@@ -39,6 +40,8 @@ def settle(given: Values, saved: Settings | None, trial: Trial | None = None) ->
     if saved:
         return to_settings(to_values(saved) | given)
     preset = _giving_way(_preset_values(given, trial), given)
+    if given.get("init"):  # Random play would teach a trained policy little.
+        preset["epsilon.start"] = _FIRST_EPSILON_WITH_INIT
     return to_settings(preset | _for_the_rewards(to_settings(preset | given), given) | given)
 
 

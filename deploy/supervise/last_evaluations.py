@@ -15,7 +15,7 @@ from qfleet.core.status import Status, saved_status, write_status
 from qfleet.deploy.live_runs import LiveRun
 from qfleet.deploy.signals import StopSignals
 from qfleet.envs.guard import Guard, log_error
-from qfleet.learner.evaluations import DueEvaluations
+from qfleet.learner.evaluations import DueEvaluations, policy_of
 from qfleet.learner.metrics.board import Board
 from qfleet.replay.channels.control import EvaluationResult
 
@@ -26,7 +26,7 @@ class LastEvaluations:
     ) -> None:
         self._run, self._signals, self._on_status = run, signals, on_status
         self._launch = launch = run.launch
-        self._due = DueEvaluations(launch.folder, launch.settings, launch.spaces)
+        self._due = DueEvaluations(launch.folder, launch.settings)
         self._guard = Guard(self._before_call, self._note_error)
         self._policy = Policy(launch.settings, launch.spaces)
         self._status = saved_status(launch.folder)
@@ -41,7 +41,8 @@ class LastEvaluations:
         steps, updates = last.description["ingest"]["steps"], last.description["updates"]
         if not steps:
             return
-        self._due.add(steps, updates, last.groups["policy"])
+        counters = steps, updates, last.description["ingest"]["seconds"]
+        self._due.write(policy_of(self._launch.spaces, *counters, last.groups["policy"]))
         torch.set_num_threads(1)
         signal.signal(signal.SIGALRM, _raise_hung)
         with closing(Board(folder, self._launch.settings)) as board:

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import threading
 from pathlib import Path
 
 import torch
@@ -24,8 +23,6 @@ def main(private_folder: str) -> int:
     loop = RecoveringLearner(*parts, may_capture=not run.read("no-capture"))
     # While it loads, which can take long, it has nothing to save.
     signal.signal(signal.SIGTERM, lambda *_: loop.stop() if loop.learner else sys.exit(STOPPED))
-    # TensorBoard's writer raises its thread's error again on ours.
-    threading.excepthook = lambda _: None
     try:
         run_until_done(loop)
     except CaptureFailed as error:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from qfleet.core.checkpoints import load_checkpoint
+from qfleet.core.checkpoints import Checkpoint, load_checkpoint, write_file
 from qfleet.core.errors import Interrupted, QfleetError
 from qfleet.core.history import record_settings
 from qfleet.core.meters import Timer
@@ -57,6 +57,7 @@ class Supervisor:
             changes = record_settings(self._folder, self._launch.settings, steps)
             self._mark("killed")
             on_start()
+            self._write_first_weights()
             for key, (before, after) in changes.items():
                 logger.info("From step %s, %s is %s; it was %s", f"{steps:,}", key, after, before)
             try:
@@ -79,6 +80,14 @@ class Supervisor:
         checkpoint, replay = load_checkpoint(self._folder, groups=()), self._folder.replay
         saved_steps = checkpoint.description["ingest"]["steps"] if checkpoint else 0
         return max(saved_steps, SegmentLog(replay).last_steps() if replay.exists() else 0)
+
+    def _write_first_weights(self) -> None:
+        if source := self._launch.init:
+            from qfleet.learner.first_weights import first_weights
+
+            arrays, summary = first_weights(source, self._launch.settings, self._launch.spaces)
+            write_file(self._folder, self._folder.first_weights, Checkpoint({}, {"policy": arrays}))
+            logger.info("%s", summary)
 
     def _try_callback(self, steps: int) -> None:
         """With true values, and only for a run that really starts, since it may log them."""

@@ -2,9 +2,11 @@
 
 import heapq
 from collections import defaultdict
+from collections.abc import Callable
 from statistics import fmean
 
 import numpy as np
+from torch.utils.tensorboard import summary
 
 from qfleet.core import Settings
 from qfleet.core.config import to_toml
@@ -26,6 +28,11 @@ LAYOUT = {
         "Loss": "losses/td_loss",
         "Q-values": "losses/q_values",
         "Epsilon": "charts/epsilon",
+        "Q against the return that was got": "eval/(q_value|discounted_return)",
+        "Shares of the actions": "actions/.*",
+        "Action gap": "diagnostics/action_gap",
+        "Share of dormant units": "diagnostics/dormant_share",
+        "Age of the samples, in steps": "diagnostics/sample_age_steps",
     },
     "3 Exploration": {
         "Bonus": "bonus/mean",
@@ -68,13 +75,14 @@ class Charts:
         self._unplotted_episodes: dict[str, list[tuple[float, int]]] = defaultdict(list)
         self._plotted_steps: dict[str, int] = defaultdict(int)
         if not steps:
-            self.board.writer.add_custom_scalars(
-                {
-                    group: {title: ["Multiline", [f"{tag}$"]] for title, tag in charts.items()}
-                    for group, charts in LAYOUT.items()
-                }
-            )
-        self.board.writer.add_text("settings", f"```toml\n{to_toml(settings)}```", steps)
+            layout = {
+                group: {title: ["Multiline", [f"{tags}$"]] for title, tags in charts.items()}
+                for group, charts in LAYOUT.items()
+            }
+            self.board.add(0, summary.custom_scalars(layout))  # type: ignore[no-untyped-call]
+        text = f"```toml\n{to_toml(settings)}```"
+        self.board.add(steps, summary.text("settings", text))  # type: ignore[no-untyped-call]
+        self.board.flush()
 
     def note_arrival(self, steps: int, segment: Segment, novelty: Novelty | None) -> None:
         for tag, values in novelty.scalars.items() if novelty else ():
@@ -100,11 +108,18 @@ class Charts:
             if np.isfinite(value):
                 self._since_report[f"losses/{name}"].append(value)
 
-    def report(self, status: Status, is_last: bool) -> None:
+    def note_infos(self, numbers: dict[str, list[float]]) -> None:
+        for key, values in numbers.items():
+            self._since_report[f"info/{key}"] += values
+
+    def report(
+        self, status: Status, is_last: bool, diagnostics: Callable[[], dict[str, float]]
+    ) -> None:
         if status.steps - self._reported_steps <= (0 if is_last else status.steps * REPORT_SPACING):
             return
         self._reported_steps = status.steps
-        scalars = scheduled_scalars(self._settings, status.steps) | {
+        scalars = scheduled_scalars(self._settings, status.steps) | diagnostics()
+        scalars |= {
             "charts/SPS": status.steps_per_second,
             "charts/samples_per_second": status.samples_per_second,
             "replay/steps": status.replay_steps,
@@ -119,13 +134,13 @@ class Charts:
         if is_last:  # The actors may have left.
             scalars = {tag: value for tag, value in scalars.items() if "fleet/" not in tag}
         for tag, values in self._since_report.items():
-            scalars[tag] = np.median(values) if "median" in tag else fmean(values)
+            scalars[tag] = np.median(values) if tag.startswith("bonus/median") else fmean(values)
         self._since_report.clear()
         self.board.add_scalars(status.steps, scalars)
         spacing_steps = max(LEAST_STEPS_BETWEEN_PICTURES, status.steps * PICTURE_SPACING)
         if is_last or status.steps - self._pictured_steps >= spacing_steps:
             self._draw_pictures(status.steps)
-        self.board.writer.flush()
+        self.board.flush()
 
     def _draw_pictures(self, steps: int) -> None:
         pictures = {}
@@ -134,5 +149,5 @@ class Charts:
         if self._places:
             pictures["exploration/heat_map"] = heat_map(**self._places.get_state())
         for tag, pixels in pictures.items():
-            self.board.writer.add_image(tag, pixels, steps, dataformats="HWC")
+            self.board.add(steps, summary.image(tag, pixels, dataformats="HWC"))  # type: ignore[no-untyped-call]
         self._pictured_steps, self._novel_frames = steps, []

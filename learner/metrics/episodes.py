@@ -6,7 +6,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, BinaryIO
 
-from qfleet.core.episode_table import read_episodes
+from qfleet.core import Array
+from qfleet.core.episode_table import encoded, read_episodes, to_line
 from qfleet.core.run_folder import RunFolder, write_atomically
 from qfleet.replay.log import Record
 from qfleet.replay.segment import Segment
@@ -30,15 +31,20 @@ class Episodes:
         """The mean of the last few episodes that were played for score alone."""
         return fmean(self._recent_scores) if self._recent_scores else None
 
+    @property
+    def earlier_rows(self) -> Array:
+        """Those of the file, until it is opened."""
+        return self._table.rows
+
     def open(self, steps: int) -> None:
         """Rows past the run's steps, which a power cut can leave, move to a file of their own."""
         header, lines, rows = self._table
         kept = int(rows["step"].searchsorted(steps, side="right"))
         if kept < len(lines):
             with _open_to_append(self._folder.rewound_episodes) as file:
-                file.write(_encoded([header][file.tell() :] + lines[kept:]))
+                file.write(encoded([header][file.tell() :] + lines[kept:]))
                 os.fsync(file.fileno())
-        write_atomically(self._folder.episodes, _encoded([header, *lines[:kept], *self._restored]))
+        write_atomically(self._folder.episodes, encoded([header, *lines[:kept], *self._restored]))
         self._file = _open_to_append(self._folder.episodes)
         del self._table, self._restored
 
@@ -48,7 +54,7 @@ class Episodes:
             self.count += 1
             self._recent_scores += [] if segment.tag else [segment.episode_score]
         if self._file:
-            self._file.write(_encoded([self._line(record, segment)]))
+            self._file.write(encoded([self._line(record, segment)]))
         elif record.steps > self._table.rows["step"][-1:].sum():
             self._restored.append(self._line(record, segment))
 
@@ -70,14 +76,10 @@ class Episodes:
             "length": f"{segment.episode_steps}",
             "novelty_weight": f"{segment.tag:g}",
         }
-        return ",".join(cells.get(name, "") for name in self._column_names)
+        return to_line(cells, self._column_names)
 
 
 def _open_to_append(path: Path) -> BinaryIO:
     # A received run folder must not be able to point this write at another file.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
     return os.fdopen(os.open(path, flags, 0o666), "ab", buffering=0)
-
-
-def _encoded(lines: list[str]) -> bytes:
-    return "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")

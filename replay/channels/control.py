@@ -39,6 +39,9 @@ class Heartbeat(BaseModel):
 class EvaluationResult(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     steps: int
     scores: list[float]
+    lengths: list[int]
+    truncated: list[bool]
+    scalars: dict[str, float] = {}
     png: bytes | None = None
     """In a grid world, a picture of the values and the policy."""
 
@@ -52,8 +55,13 @@ class Clip(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     gif: bytes
 
 
+class Infos(BaseModel):
+    numbers: dict[str, list[float]]
+    """By key, the last that each of some episodes had in its `info`."""
+
+
 # What actors and the evaluator send the learner. A text is the cause of an environment's error.
-type Message = EvaluationResult | Clip | str
+type Message = EvaluationResult | Clip | Infos | str
 _MESSAGE = TypeAdapter[Message](Message)
 
 

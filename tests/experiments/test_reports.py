@@ -79,6 +79,7 @@ def test_published_curves_run_over_steps_and_only_under_their_protocol():
     curves = published_curves("pong", "sticky", 100_000)
     assert curves["Rainbow, published"].x.tolist() == [250_000]
     assert curves["Rainbow, published"].mean == pytest.approx([-20.4], abs=0.1)
+    assert sum(bool(published_curves(game, "sticky", 1)) for game in atari_games()) >= 60
     assert not published_curves("pong", "classic", 100_000)
 
 
@@ -106,6 +107,42 @@ def test_runs_are_grouped_by_what_differs_and_protocols_stay_apart(qfleet):
     sticky_part, classic_part = page.split("(classic)")
     assert "too few seeds" in classic_part and "too few seeds" not in sticky_part
     assert "Rainbow, published" in sticky_part and "Rainbow, published" not in classic_part
+
+
+def evaluated(folder, scores_by_step):
+    rows = [
+        f"{step},{step},{n},{score + n},5,0"
+        for step, score in scores_by_step.items()
+        for n in (-1, 1)
+    ]
+    folder.evaluations.write_text("\n".join(["step,seconds,episode,score,length,truncated", *rows]))
+
+
+def test_evaluations_are_the_measure_and_a_run_without_any_says_so(qfleet):
+    evaluated(make_run("careful", 9, **{"epsilon.end": 0.01}), {500: 0, 1000: 2})
+    evaluated(make_run("bold", 1, steps=1200, **{"epsilon.end": 0.3}), {800: 10, 1200: 20})
+    make_run("older", 5, **{"epsilon.end": 0.5})
+    assert "hold down: runs/older." in report()
+    assert {row["run"]: (float(row["score"]), row["measure"]) for row in table("sticky-runs")} == {
+        "runs/careful": (2, "evaluation"),
+        "runs/bold": (15, "evaluation"),
+        "runs/older": (5, "training"),
+    }
+    assert {row["measure"] for row in table("sticky-curves")} == {"evaluation", "training"}
+
+
+def test_any_tasks_have_an_aggregate_and_profiles_under_their_variants_names(qfleet):
+    for env, scale in ("CartPole-v1", 100), ("Acrobot-v1", 1):
+        for name, score in ("good", 80), ("poor", 30):
+            folder = make_run(f"{env}{name}", 0, env=env, variant=name, gamma=score / 100)
+            evaluated(folder, {5: -20 * scale, 1000: score * scale})
+    report()
+    found = {row["variant"]: float(row["iqm"]) for row in table("other-aggregates")}
+    assert found == {"good": 1, "poor": 0.5}
+    assert [(row["score"], row["share_at_least"]) for row in table("other-profiles")] == [
+        ("1.0", "1.0"),
+        ("0.5", "1.0"),
+    ]
 
 
 def test_fewer_games_for_score_do_not_lower_a_rising_score(qfleet):

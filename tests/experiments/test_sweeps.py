@@ -91,6 +91,29 @@ def test_the_documented_grid_runs_seeds_last(qfleet):
     assert names[:2] == ["pong_bonus.beta=0.0_seed=0", "pong_bonus.beta=0.05_seed=0"]
 
 
+def test_named_variants_have_their_own_settings_and_axes(qfleet):
+    write_documented_files("experiments.md")
+    cells = planned(Path("ideas.toml").read_text())
+    assert [cell.name.removeprefix("CartPole-v1_variant=") for cell in cells[:3]] == [
+        "default_seed=0",
+        "one_step_learner.double=True_seed=0",
+        "one_step_learner.double=False_seed=0",
+    ]
+    assert [cell.launch.settings.n_steps for cell in cells] == [3, 1, 1] * 3
+
+
+def test_random_draws_lie_in_their_ranges_and_stay_when_there_are_more(qfleet):
+    write_documented_files("experiments.md")
+    text = Path("search.toml").read_text()
+    few, more = planned(text.replace("draws = 20", "draws = 5")), planned(text)
+    assert [it.name for it in few] == [it.name for it in more[:5]]
+    rates = [it.launch.settings.learner.learning_rate for it in more]
+    assert (
+        len(set(rates)) == 20 and 1e-4 <= min(rates) < sorted(rates)[5] < 1e-3 < max(rates) <= 1e-2
+    )
+    assert {it.launch.settings.n_steps for it in more} == {1, 2, 3, 4, 5}
+
+
 def test_ids_of_two_protocols_get_a_folder_each(qfleet):
     names = [cell.name for cell in planned('env = ["ALE/Pong-v5", "PongNoFrameskip-v4"]')]
     assert names == ["pong_protocol=sticky_seed=0", "pong_protocol=classic_seed=0"]
@@ -115,6 +138,9 @@ def test_a_grid_that_grows_keeps_its_runs(qfleet):
         ('env = "catch"\ngamma = [0.9, nan]', "gamma"),
         ('env = ["catch", "Pendulum-v1"]', "continuous"),
         ('env = ["pong", "Pong"]', "the same run"),
+        ('env = "catch"\nrandom.gamma = {min = 0.5, max = 0.9}', "random.draws should be"),
+        ('env = "catch"\n[random]\ndraws = 2\ngamma = [0.5, 0.9]', "should be a range"),
+        ('env = "catch"\nvariants.a.gama = 0.5', "gamma"),
         ('env = "catch"\nseed = []', "empty"),
         ('env = "catch"\nsteps = [1, 2]', "one value"),
         (f'env = "catch"\nseed = {[*range(99)]}\ngames = {[*range(1, 99)]}', "at most 2,000"),

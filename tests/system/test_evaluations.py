@@ -55,7 +55,9 @@ def test_the_best_policy_outlasts_worse_ones_and_is_never_the_first(tmp_path, ad
         pipeline = Pipeline(small_settings({"eval.every-steps": 500}), tmp_path, address)
         pipeline.run_to(steps)
         while due := pipeline.control.next_due_evaluation():
-            pipeline.control.send(EvaluationResult(steps=due[0], scores=[score]))
+            pipeline.control.send(
+                EvaluationResult(steps=due[0], scores=[score], lengths=[1], truncated=[False])
+            )
         pipeline.stop()
         return load_policy(tmp_path, best=True).steps
 
