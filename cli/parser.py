@@ -58,8 +58,8 @@ def _add_training(train: ArgumentParser, benchmark: ArgumentParser) -> None:
         if parser is train:
             _add_path(common, "--run", "DIR", "the run folder, new or to resume")
         _add_path(common, "--config", "FILE.toml", "settings, by flag name")
-        _add_env_options(common)
         add_setting_flags(parser, common)
+        _add_env_options(common)
     cluster = train.add_argument_group("other machines (not saved with the run)")
     cluster.add_argument("--listen", metavar="HOST[:PORT]", help="let machines join this one there")
     _add_servers(cluster)

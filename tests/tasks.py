@@ -73,6 +73,14 @@ class Blind(Guess):
         return np.float32([0]), *super().step(action)[1:]
 
 
+class Noisy(Guess):
+    """Its observation is far from 0, and says nothing of the coin."""
+
+    def reset(self, **options):
+        super().reset(**options)
+        return np.float32([50 + self.np_random.random()]), {}
+
+
 class AlwaysRight(Guess):
     def step(self, action):
         return np.float32([self.coin]), action, True, False, {"depth": np.int8(7), "name": "x"}

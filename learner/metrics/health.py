@@ -15,7 +15,8 @@ _LEAST_FIRST_EPISODES = 3
 _MOST_ACTIONS_CHARTED = 18
 _STANDARD_ERRORS = 3
 # The share of the greedy choices, and the times the largest return that the rewards allow.
-_SHARE_OF_A_TAKEOVER, _TIMES_THE_LARGEST_RETURN = 0.97, 3
+_SHARE_OF_A_TAKEOVER, _TIMES_THE_LARGEST_RETURN = 0.9, 3
+_WARM_UPS_OF_A_TAKEOVER = 5
 _TREND_SPACING, _TREND_SHARE = 1.05, 0.75
 
 
@@ -28,7 +29,7 @@ class Health:
         self._first_frame: Array | None = None
         self._action_counts = np.zeros(spaces.num_actions)
         self._updates = deque[tuple[float, float]](maxlen=_RECENT_UPDATES)
-        self._longest_episode_steps = 1
+        self._longest_episode_steps, self._varied_at_steps = 1, 0
         self._first_scores: list[float] = []
         self._scores = deque[tuple[int, float]](maxlen=_MOST_EPISODES)
         self._trend: list[tuple[int, float]] = []
@@ -37,7 +38,7 @@ class Health:
         self._steps_read = episodes["step"][-1:].sum()
 
     def note_segment(self, steps: int, segment: Segment) -> None:
-        self._steps = steps
+        self._varied_at_steps, self._steps = self._varied_at_steps or steps, steps
         self._longest_episode_steps = max(self._longest_episode_steps, segment.episode_steps)
         self._has_reward = self._has_reward or bool(segment.rewards.any())
         if not self._has_changed and segment.new_steps:
@@ -48,6 +49,10 @@ class Health:
             return
         self._action_counts *= math.exp(-segment.new_steps / _RECENT_STEPS)
         np.add.at(self._action_counts, segment.actions[segment.carried_steps :], 1)
+        counts, epsilon = self._action_counts, self._epsilon
+        most = _SHARE_OF_A_TAKEOVER * (1 - epsilon) + epsilon / len(counts)
+        if epsilon > 0.5 or len(counts) == 1 or counts.max() <= most * counts.sum():
+            self._varied_at_steps = steps
         if segment.ends_episode:
             self._scores.append((steps, segment.episode_score))
             if steps > self._steps_read:
@@ -69,17 +74,16 @@ class Health:
         means = np.mean(self._updates, axis=0) if self._updates else [math.nan] * 2
         loss, q = (float(mean) if math.isfinite(mean) else None for mean in means)
         earlier = [it for it in self._trend if it[0] <= _TREND_SHARE * self._steps]
-        epsilon = float(epsilons(self._settings, self._steps, self._settings.games).mean())
         return {
             "loss": loss,
             "q_value": q,
-            "epsilon": epsilon,
+            "epsilon": self._epsilon,
             "earlier_score": earlier[-1] if earlier else None,
-            "diagnosis": self._diagnosis(largest_reward, epsilon),
+            "diagnosis": self._diagnosis(largest_reward),
         }
 
-    def _diagnosis(self, largest_reward: float, epsilon: float) -> str:
-        settings, is_early = self._settings, self._steps < 2 * self._settings.replay.min_steps
+    def _diagnosis(self, largest_reward: float) -> str:
+        settings, warm_up_steps = self._settings, self._settings.replay.min_steps
         horizon_steps = 1 / (1 - gamma) if (gamma := settings.gammas[SCORE]) < 1 else None
         most = largest_reward * (horizon_steps or self._longest_episode_steps) + settings.bonus.k
         q = max((q for _, q in self._updates), key=abs, default=0)
@@ -88,7 +92,7 @@ class Health:
                 f"The values diverge: Q is {q:.3g}, and the rewards allow {most:.3g} at most. Try "
                 "a lower --learner.learning-rate or a larger --learner.target-sync-updates."
             )
-        if is_early or settings.policy:
+        if self._steps < 2 * warm_up_steps or settings.policy:
             return ""
         if not (self._has_changed or self._beats_its_start):
             return "The observations never change. Check that `reset` and `step` return the state."
@@ -97,16 +101,21 @@ class Health:
                 "No reward has been seen yet. Check that the environment gives one, and that an "
                 "episode is long enough to reach it."
             )
-        action, actions = self._action_counts.argmax(), self._spaces.num_actions
-        share = self._action_counts[action] / (self._action_counts.sum() or 1)
-        has_taken_over = share > _SHARE_OF_A_TAKEOVER * (1 - epsilon) + epsilon / actions
-        if has_taken_over and actions > 1 and epsilon < 0.5 and not self._beats_its_start:
+        # A young policy often keeps to one action for a while.
+        has_lasted = self._steps - self._varied_at_steps > _WARM_UPS_OF_A_TAKEOVER * warm_up_steps
+        if has_lasted and not self._beats_its_start:
+            action = self._action_counts.argmax()
+            share = self._action_counts[action] / self._action_counts.sum()
             return (
                 f"One action has taken over: number {action} is {share:.0%} of recent play, and "
                 "the score is no better than at the start. Check that the observations tell what "
                 "the actions need, and try a larger --epsilon.end."
             )
         return ""
+
+    @property
+    def _epsilon(self) -> float:
+        return float(epsilons(self._settings, self._steps, self._settings.games).mean())
 
     @property
     def _beats_its_start(self) -> bool:

@@ -13,7 +13,7 @@ from qfleet.agent.policy import Policy
 from qfleet.core.schedules import epsilons
 from qfleet.core.status import Status
 from qfleet.envs.toy.catch import Catch
-from qfleet.envs.vector import Outcome
+from qfleet.envs.vector import Envs, Outcome
 from qfleet.exploration import behaviour
 from qfleet.exploration.behaviour import epsilon_greedy
 from qfleet.replay.channels import SegmentStore
@@ -75,7 +75,7 @@ def test_every_environment_has_its_own_seed_also_after_a_restart(monkeypatch):
 
 
 def test_evaluation_counts_the_first_games_started(monkeypatch):
-    class Timed:
+    class Timed(Envs):
         """Scores a point a step, for as many steps as it was given."""
 
         observations = np.zeros((1, 4, 84, 84), np.uint8)

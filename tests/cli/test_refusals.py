@@ -62,7 +62,7 @@ def saved_run(qfleet):
         ("train pong --preset fast", "quick, fleet"),
         ("train pong --device gpu", "cuda:N"),
         ("train pong --device cuda:99", "CUDA devices"),
-        ("train pong --replay.capacity 1e12", "670,000.0 GB"),
+        ("train pong --replay.capacity 1e12", "674,000.0 GB"),
         ("train pong --replay.max-bytes 1e15", "replay.max-bytes is too large"),
         ("train pong --replay.capacity 1000", "replay.min-steps"),
         ("train pong --replay.max-bytes 1M --replay.min-steps 200k", "replay.max-bytes"),
@@ -156,8 +156,8 @@ def test_broken_code_fails_once_before_the_launch(refusal, monkeypatch, code, fl
 
 def test_a_policy_is_refused_an_environment_that_it_does_not_fit(refusal, address):
     Pipeline(small_settings(), Path("run"), address).stop()
-    assert "images and 3 actions" in refusal("eval run --env pong")
-    assert "grid worlds, tables and linear weights" in refusal("values run")
+    assert "pictures of 84 x 84 and 3 actions" in refusal("eval run --env pong")
+    assert "grid worlds, listed states and linear weights" in refusal("values run")
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(refusal):

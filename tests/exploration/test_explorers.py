@@ -62,14 +62,14 @@ def test_an_explorer_returns_for_score_and_then_adds_novelty_or_in_a_search_heed
     behaviour.note(np.array([1, 0]))
     for i in range(2):
         behaviour.begin_episode(i, signal)
-    assert behaviour.actions(head_values, np.zeros(2), signal).tolist() == [0, 0]
+    assert behaviour.actions(head_values, None, np.zeros(2), signal).tolist() == [0, 0]
     behaviour.note(np.array([1, 1]))
-    assert behaviour.actions(head_values, np.zeros(2), signal).tolist() == [0, at_the_gain]
+    assert behaviour.actions(head_values, None, np.zeros(2), signal).tolist() == [0, at_the_gain]
 
 
 def test_a_held_action_ends_with_its_episode():
     behaviour, values, held = explorers(2), np.eye(1000)[[[0, 0], [0, 0]]], []
     for _ in range(2000):
         behaviour.begin_episode(1, SEARCHING)
-        held.append(behaviour.actions(values, np.zeros(2), SEARCHING)[1])
+        held.append(behaviour.actions(values, None, np.zeros(2), SEARCHING)[1])
     assert np.count_nonzero(held) == pytest.approx(0.15 * 2000, rel=0.15)

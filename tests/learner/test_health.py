@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("tasks")
 BRIEF = {"replay.min-steps": 300, "epsilon.anneal-steps": 200, "replay.ratio": 2}
 BRIEF |= {"learner.batch-size": 32, "learner.optimizer": "adam"}
 LINEAR = {"preset": "linear", "learner.optimizer": "sgd"}
+FROZEN = {"learner.learning-rate": 1e-12, "replay.min-steps": 50, "network.normalize": False}
 
 
 def trained(address, env, changes=None, steps=1500):
@@ -30,7 +31,7 @@ def trained(address, env, changes=None, steps=1500):
     [
         ("tasks:Unpaid", {}, "No reward has been seen"),
         ("tasks:Blind", {}, "observations never change"),
-        ("CartPole-v1", LINEAR | {"learner.learning-rate": 1e-12}, "One action has taken over"),
+        ("tasks:Noisy", FROZEN, "One action has taken over"),
         ("tasks:Endless", LINEAR | {"learner.learning-rate": 0.2}, "values diverge"),
     ],
 )
