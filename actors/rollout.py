@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from qfleet.core import Settings, Spaces
+from qfleet.core import QfleetError, Settings, Spaces
 from qfleet.core.schedules import epsilons
 from qfleet.envs.guard import Guard
 from qfleet.envs.registry import make_envs
@@ -48,6 +49,9 @@ class Rollout:
             for number in self.numbers
         ]
         self._envs = make_envs(settings, seeds, guard, start_seconds)
+        if (own := replace(self._envs.spaces, has_masks=spaces.has_masks)) != spaces:
+            self._envs.close()
+            raise QfleetError(f"one copy of {settings.env} has {spaces}, and another has {own}")
         self.take_infos = self._envs.take_infos
         self.last_steps = 0
         """How many of the environments made the last step."""

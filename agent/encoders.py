@@ -13,7 +13,7 @@ from .inputs import Parts
 type PictureEncoder = Callable[[Shape], tuple[list[nn.Module], int]]
 """From a picture's shape to layers, and the number of features that they give."""
 
-_UNITS, _BOARD_CHANNELS = 32, 16
+_UNITS, _MOST_UNITS, _BOARD_CHANNELS = 32, 256, 16
 _MOST_CODED_PLANES = 16
 
 
@@ -47,7 +47,7 @@ class Encoders(nn.Module):
                 case "words":
                     layers, features = [_Words(*part.input_shape)], _UNITS
                 case "numbers":
-                    features = max(_UNITS, math.prod(part.shape))
+                    features = min(max(_UNITS, math.prod(part.shape)), _MOST_UNITS)
                     layers = [nn.Flatten(), nn.Linear(math.prod(part.shape), features), nn.ReLU()]
             self.encoders.append(layers[0] if len(layers) == 1 else nn.Sequential(*layers))
             self.features += features

@@ -10,6 +10,7 @@ type Parts = Tensor | dict[str, Tensor]
 
 # A grid's largest deviation in the warm-up becomes this, as a sprite's does in Atari.
 _LARGEST_INPUT = 4
+_LEAST_INPUT = 0.5
 _NO_KEY = 2**63 - 1
 
 
@@ -73,11 +74,17 @@ class _Scaled(nn.Module):
         if self.part.role == "numbers":
             self.scale[:] = fitted_scale(values.std(dim=0), self.mean)
         elif self.part.role != "words":
-            # A convolution needs the same scale in all of a plane.
-            reach = (values.amax(dim=0) - self.mean).maximum(self.mean - values.amin(dim=0))
-            is_last = self.part.role == "board" and self.part.is_channels_last
-            reach = reach.amax(dim=(-3, -2) if is_last else (-2, -1), keepdim=True)
-            self.scale[:] = fitted_scale(reach / _LARGEST_INPUT, 0 * reach, self._first_scale)
+            self.scale[:] = self._grid_scale(values)
+
+    def _grid_scale(self, values: Tensor) -> Tensor:
+        """A convolution wants one scale in all of a plane, but no float may vanish in it."""
+        reach = (values.amax(dim=0) - self.mean).maximum(self.mean - values.amin(dim=0))
+        is_last = self.part.role == "board" and self.part.is_channels_last
+        largest = reach.amax(dim=(-3, -2) if is_last else (-2, -1), keepdim=True)
+        scale = fitted_scale(largest / _LARGEST_INPUT, 0 * largest, self._first_scale)
+        if self._is_bytes:
+            return scale
+        return scale.maximum(fitted_scale(reach / _LEAST_INPUT, self.mean / _LEAST_INPUT, 0))
 
     def _arranged(self, values: Tensor) -> Tensor:
         if self.part.role == "words":

@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from decimal import Decimal
 from functools import cache
@@ -194,14 +195,14 @@ def _parse_option(key: str, written: object) -> object:
     """It is stored as TOML and as JSON, so it has to be something that both can hold."""
     if not key.removeprefix(OPTION).replace("-", "_").isidentifier():
         raise QfleetError(f"{key} should end in the name of a keyword argument")
-    try:
-        tomli_w.dumps({key: (value := json.loads(json.dumps(written, allow_nan=False)))})
-    except (TypeError, ValueError):
-        raise QfleetError(
-            f"{key} = {written!r}: should be text, a finite number, true or false, or a list or "
-            "a table of those"
-        ) from None
-    return value
+    with suppress(TypeError, ValueError):
+        value = json.loads(json.dumps(written, allow_nan=False))
+        if tomli_w.dumps({key: value}) and value == written:
+            return value
+    raise QfleetError(
+        f"{key} = {written!r}: should be text, a finite number, true or false, a [list], or a "
+        "table with text for keys, as TOML can store"
+    )
 
 
 def _parse_sizes(written: object) -> str:

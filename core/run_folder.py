@@ -1,6 +1,7 @@
 """Where a run keeps its files."""
 
 import os
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,7 +73,9 @@ def with_config_file(flags: Values, path: Path) -> Values:
 def shared_name(path: str | Path) -> str:
     """A path as others may see it, with no folder above the current one."""
     whole = Path(os.path.abspath(path))  # noqa: PTH100
-    return str(whole.relative_to(Path.cwd())) if whole.is_relative_to(Path.cwd()) else whole.name
+    if whole.is_relative_to(Path.cwd()):
+        return str(whole.relative_to(Path.cwd()))
+    return f"{whole.name}#{zlib.crc32(bytes(whole)):08x}"
 
 
 def check_format(version: object, source: object, known_version: int = FORMAT_VERSION) -> None:

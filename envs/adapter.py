@@ -114,7 +114,8 @@ class Adapter:
             return info
         self.mask, self._own_mask = None, own_mask(observation, info)
         if self._own_mask is None and self._has_mask_method:
-            self._own_mask = self.env.get_wrapper_attr(_MASK_METHOD)()
+            method = self.env.get_wrapper_attr(_MASK_METHOD)
+            self._own_mask = method() if callable(method) else method
         if self._own_mask is None or self._fixed_policy:
             return info
         if not self.spaces.has_masks:

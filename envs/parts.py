@@ -33,10 +33,12 @@ def role_of(leaf: Leaf) -> Literal["picture", "board", "numbers", "words"]:
     if leaf.is_text or len(shape) < 2:
         return "words" if leaf.is_text else "numbers"
     sides = shape[-3:-1] if _is_channels_last(shape) else shape[-2:]
-    if min(sides) < _SHORTEST_BOARD_SIDE:
+    is_picture = min(sides) >= SHORTEST_PICTURE_SIDE
+    if min(sides) < _SHORTEST_BOARD_SIDE or (
+        _is_of_features(leaf.space) and not (is_picture and max(sides) <= 2 * min(sides))
+    ):
         return "numbers"
-    is_large = min(sides) >= SHORTEST_PICTURE_SIDE or math.prod(sides) > _MOST_BOARD_CELLS
-    return "picture" if is_large else "board"
+    return "picture" if is_picture or math.prod(sides) > _MOST_BOARD_CELLS else "board"
 
 
 def part_of(leaf: Leaf, sample: Any, largest_side: int) -> tuple[Part, Callable[[Any], Array]]:
@@ -50,8 +52,8 @@ def part_of(leaf: Leaf, sample: Any, largest_side: int) -> tuple[Part, Callable[
     shape, declared, given = space.shape or (1,), np.dtype(space.dtype), np.asarray(sample).dtype
     low, high = _bounds(space)
     is_whole = "f" not in (declared.kind, given.kind)
-    is_wide = max(-low, high) > _LARGEST_IN_SINGLE if is_whole else declared == np.float64
-    is_wide |= bool(np.abs(np.asarray(sample, float)).max() > _LARGEST_IN_SINGLE)
+    is_large = max(-low, high) > _LARGEST_IN_SINGLE
+    is_wide = declared == np.float64 or (is_large and not np.can_cast(given, np.float32))
     part = Part(name, role, shape, "float64" if is_wide else "float32")
     if role != "numbers":
         part = replace(part, is_channels_last=_is_channels_last(shape))
@@ -60,7 +62,8 @@ def part_of(leaf: Leaf, sample: Any, largest_side: int) -> tuple[Part, Callable[
     if role == "board" and is_whole and not is_wide:
         part = replace(part, codes=int(min(high - low + 1, _MOST_CODES)))
     checked = partial(_checked, space, part)
-    if role != "picture" or (shrink := math.ceil(max(part.sides) / largest_side)) == 1:
+    shrink = math.ceil(max(part.sides) / largest_side)
+    if role != "picture" or shrink == 1 or min(part.sides) < SHORTEST_PICTURE_SIDE:
         return part, checked
     shrunk = _shrunk(np.zeros(shape, part.dtype), part, shrink)
     small = replace(part, shape=shrunk.shape, shrink=shrink)
@@ -74,6 +77,15 @@ def as_rgb(picture: Array, part: Part) -> Array:
     if planes.dtype != np.uint8:
         planes = 255 * (planes - planes.min()) / (np.ptp(planes) or 1)
     return np.asarray(np.moveaxis(planes, 0, 2), np.uint8)
+
+
+def _is_of_features(space: spaces.Space[Any]) -> bool:
+    """The rows of a window or a stack of vectors have no one finite range, as cells would."""
+    if not (
+        isinstance(space, spaces.Box) and len(space.shape) == 2 and space.low.dtype.kind == "f"
+    ):
+        return False
+    return not space.is_bounded() or bool(np.ptp(space.low) or np.ptp(space.high))
 
 
 def _is_channels_last(shape: Shape) -> bool:

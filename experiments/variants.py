@@ -38,7 +38,7 @@ def variant_names(histories: Sequence[list[Change]]) -> list[str]:
     firsts, names = [settings_at(history, 0) for history in histories], dict[int, str]()
     for label in {settings.variant for settings in firsts}:
         places = [place for place, settings in enumerate(firsts) if settings.variant == label]
-        recipes = [defining_values(firsts[place]) for place in places]
+        recipes = [defining_values(firsts[it]) | {"env": firsts[it].env} for it in places]
         names |= dict(zip(places, _names(recipes, label), strict=True))
     return [names[place] + _later(history) for place, history in enumerate(histories)]
 
@@ -57,20 +57,29 @@ def _later(history: list[Change]) -> str:
 
 
 def _names(recipes: list[Values], label: str | None) -> list[str]:
-    keys = dict.fromkeys(key for recipe in recipes for key in recipe)
-    differing = [key for key in keys if len({recipe.get(key) for recipe in recipes}) > 1]
+    # Each kind of task has a preset of its own, and each task its options. Those make no variant.
+    keys = dict.fromkeys(key for recipe in recipes for key in recipe if key != "env")
+    differing = [
+        key
+        for key in keys
+        if _varies(recipes, key, within="env")
+        or (not (label or key.startswith(OPTION)) and _varies(recipes, key, within="preset"))
+    ]
     if label:
         return [", ".join(filter(None, [label, _describe(it, differing)])) for it in recipes]
     if "preset" not in differing:
-        return [_describe(recipe, differing) or recipe["preset"] for recipe in recipes]
+        presets = ", ".join(sorted({recipe["preset"] for recipe in recipes}))
+        return [_describe(recipe, differing) or presets for recipe in recipes]
     defaults, names = to_values(Settings()), []
     for recipe in recipes:
-        presets = defaults | PRESETS[recipe["preset"]] | {"preset": recipe["preset"]}
-        changes = _describe(
-            recipe, [key for key in differing if recipe.get(key) != presets.get(key)]
-        )
+        own = defaults | PRESETS[recipe["preset"]] | {"preset": recipe["preset"]}
+        changes = _describe(recipe, [key for key in differing if recipe.get(key) != own.get(key)])
         names.append(", ".join(filter(None, [recipe["preset"], changes])))
     return names
+
+
+def _varies(recipes: list[Values], key: str, within: str) -> bool:
+    return len({(it[within], it.get(key)) for it in recipes}) > len({it[within] for it in recipes})
 
 
 def _describe(recipe: Values, keys: list[str]) -> str:

@@ -157,4 +157,4 @@ def _fitting_preset(env: Env, roles: set[str], given: Values) -> str:
     fits_a_table = isinstance(space, Discrete) or count_states(space) <= _MOST_STATES_BY_DEFAULT
     if fits_a_table and not has_own_network and given.get("preset", "tabular") == "tabular":
         return "tabular"
-    return "pixels" if "picture" in roles else "boards" if "board" in roles else "mlp"
+    return "pixels" if "picture" in roles else "boards" if roles & {"board", "words"} else "mlp"

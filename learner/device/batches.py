@@ -52,7 +52,7 @@ class BatchLoader:
         if not self._cache.spaces.has_masks:
             return batch
         masks = upload(unpacked_masks(transitions["masks"], self._cache.spaces), device)
-        return batch._replace(masks=masks[:, 0], next_masks=masks[:, 1])
+        return batch._replace(masks=masks[:, 0].contiguous(), next_masks=masks[:, 1].contiguous())
 
     def _observations(self, transitions: Array) -> Tensor:
         """The observations, and then the next observations."""

@@ -133,6 +133,15 @@ def test_a_pictures_last_row_and_column_reach_the_features(either, torso, sides)
     assert inputs.grad[..., -1, :].any() and inputs.grad[..., -1].any()
 
 
+@pytest.mark.parametrize("most", [np.inf, 1e4])
+def test_a_small_feature_in_a_stack_is_not_drowned_by_a_large_one(either, most):
+    stacks = np.float32(np.random.default_rng(0).normal(size=(99, 4, 3)) * [0.01, 1000, 1])
+    settings = either(Box(-most, most, (4, 3)), stacks)
+    network = QNetwork(settings, registry.find_spaces(settings))
+    network.fit_inputs(torch.from_numpy(stacks))
+    assert network.inputs(torch.from_numpy(stacks)).std(dim=0).min() > 0.1
+
+
 def test_a_users_network_gets_a_board_in_its_own_shape(either, qfleet, address):
     Path("mine.py").write_text("""
 from torch import nn

@@ -59,7 +59,7 @@ def test_options_have_the_types_that_were_typed_and_are_saved():
     Path("file.toml").write_text("[env-options]\nsize = 1\nwalls = {inner_door = [1, 2]}")
     settings = settings_of(
         "worlds:Paid --config file.toml --env-options.size -3 --env_options.is_wet False "
-        "--env-options.is-dry=true --env-options.map 4x4 --env-options.start (1,2.5)"
+        "--env-options.is-dry=true --env-options.map 4x4 --env-options.start [1,2.5]"
     )
     assert settings.env_options == {
         "size": -3,
@@ -141,6 +141,7 @@ def test_a_package_that_waits_to_be_called_registers_its_ids(monkeypatch):
         ("CartPole-v1 --env-options.colour red", "unexpected keyword argument 'colour'"),
         ("CartPole-v1 --env-options.size", "needs a value"),
         ("CartPole-v1 --env-options.size None", "should be text"),
+        ("CartPole-v1 --env-options.goal (3,3)", "a [list]"),
         ("CartPole-v1 --network.hidden-units 64,0", "sizes from 1"),
     ],
 )

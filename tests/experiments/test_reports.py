@@ -134,7 +134,9 @@ def test_evaluations_are_the_measure_and_a_run_without_any_says_so(qfleet):
 def test_any_tasks_have_an_aggregate_and_profiles_under_their_variants_names(qfleet):
     for env, scale in ("CartPole-v1", 100), ("Acrobot-v1", 1):
         for name, score in ("good", 80), ("poor", 30):
-            folder = make_run(f"{env}{name}", 0, env=env, variant=name, gamma=score / 100)
+            folder = make_run(
+                f"{env}{name}", 0, env=env, variant=name, gamma=score / 100, games=scale
+            )
             evaluated(folder, {5: -20 * scale, 1000: score * scale})
     report()
     found = {row["variant"]: float(row["iqm"]) for row in table("other-aggregates")}
