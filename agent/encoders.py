@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from qfleet.core.spaces import Part, Shape, Spaces
 
@@ -14,7 +15,7 @@ type PictureEncoder = Callable[[Shape], tuple[list[nn.Module], int]]
 """From a picture's shape to layers, and the number of features that they give."""
 
 _UNITS, _MOST_UNITS, _BOARD_CHANNELS = 32, 256, 16
-_MOST_CODED_PLANES = 16
+_PATTERNS, _MOST_CODED_PLANES = 32, 16
 
 
 class Flat(nn.Module):
@@ -43,7 +44,7 @@ class Encoders(nn.Module):
                     layers, features = picture_encoder(part.input_shape)
                 case "board":
                     layers = [_Board(part, others)]
-                    features = _BOARD_CHANNELS * math.prod(part.sides)
+                    features = _BOARD_CHANNELS * math.prod(part.sides) + _PATTERNS
                 case "words":
                     layers, features = [_Words(*part.input_shape)], _UNITS
                 case "numbers":
@@ -64,7 +65,9 @@ class Encoders(nn.Module):
 class _Board(nn.Module):
     """A whole number also gets a plane for each kind, since a 5 may be a key and a 6 a ball.
 
-    Each cell is read beside the other parts, so that "the red door" can pick one out.
+    Each cell is read beside the other parts, so that "the red door" can pick one out. Beside
+    the patterns at each cell it gives the strongest anywhere, so what holds in one place is known
+    in all.
     """
 
     def __init__(self, part: Part, other_features: int) -> None:
@@ -75,7 +78,8 @@ class _Board(nn.Module):
         self.cell = nn.Linear(planes, _BOARD_CHANNELS) if self._codes or other_features else None
         self.context = nn.Linear(other_features, _BOARD_CHANNELS) if other_features else None
         planes = _BOARD_CHANNELS if self.cell else planes
-        self.convolution = nn.Conv2d(planes, _BOARD_CHANNELS, kernel_size=3, padding=1)
+        self.convolution = nn.Conv2d(planes, _PATTERNS, kernel_size=3, padding=1)
+        nn.init.zeros_(self.convolution.get_parameter("bias"))
 
     def forward(self, board: Tensor, others: list[Tensor]) -> Tensor:
         cells = self._part.channels_first(board).permute(0, 2, 3, 1)
@@ -93,7 +97,9 @@ class _Board(nn.Module):
                 cells = cells + self.context(first_units)[:, None, None]
             cells = cells.relu()
         planes: Tensor = self.convolution(cells.contiguous().permute(0, 3, 1, 2))
-        return planes.relu_().permute(0, 2, 3, 1).flatten(1)
+        anywhere = functional.max_pool2d(planes, self._part.sides).flatten(1)
+        by_cell = planes.permute(0, 2, 3, 1)[..., :_BOARD_CHANNELS].flatten(1)
+        return torch.cat([by_cell, anywhere], dim=1).relu_()
 
 
 class _Words(nn.Module):
