@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from qfleet.core import SCORE, Array, QfleetError, Settings, Spaces, user_code
-from qfleet.core.saved_policies import read_policy
 from qfleet.core.spaces import greedy
 
 from .networks import Inputs, QNetwork
+from .saved_policies import read_policy
 
 
 class Policy(nn.Module):

@@ -52,7 +52,7 @@ def sweep(options: argparse.Namespace) -> int:
 
 def report(options: argparse.Namespace) -> int:
     runs = find_runs(*options.folders)
-    from qfleet.experiments.report import write_report
+    from qfleet.experiments.reports.report import write_report
 
     files = write_report(runs, options.out)
     console.print(

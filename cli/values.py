@@ -17,9 +17,9 @@ from qfleet.deploy.plan.recipe import settle
 from qfleet.envs.actions import action_list
 from qfleet.envs.adapter import Env
 from qfleet.envs.models import known_model, value_iteration
+from qfleet.envs.observations.states import Numbering, count_states
 from qfleet.envs.pictures import layout_of, observations_of, picture_of
 from qfleet.envs.registry import is_atari, make_adapter, make_env
-from qfleet.envs.states import Numbering, count_states
 from qfleet.experiments.exact import estimated_model
 
 from .display import console

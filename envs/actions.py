@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 
 from qfleet.core import Array, QfleetError
 
-from .states import name_of, ranges_of
+from .observations.states import name_of, ranges_of
 
 MOST_ACTIONS = 2**16
 MASK_KEY = "action_mask"

@@ -13,9 +13,9 @@ from qfleet.core import Array, QfleetError, Settings, Spaces
 from qfleet.core.user_code import describe_error, load_function
 
 from .actions import MASK_KEY, action_list, flat_mask, own_mask
-from .encodings import Encoding, encoding_of, feature_encoding
 from .models import known_model, value_iteration
-from .states import ranges_of
+from .observations.encodings import Encoding, encoding_of, feature_encoding
+from .observations.states import ranges_of
 from .vector import stacked
 
 type Env = gymnasium.Env[Any, Any]

@@ -13,7 +13,7 @@ from .atari import FRAMES_PER_STEP
 from .consoles import ConsoleEnvs
 from .guard import Guard
 from .gymnasium_envs import GymnasiumEnvs
-from .parts import as_rgb
+from .observations.parts import as_rgb
 from .registry import is_atari, make_adapter, most_frames, seed_number
 from .vector import Envs
 

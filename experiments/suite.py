@@ -13,7 +13,7 @@ from qfleet.core.history import Change
 from qfleet.core.status import Status
 
 from .published import atari100k_scores, human_normalised
-from .statistics import interquartile_mean
+from .reports.statistics import interquartile_mean
 from .variants import variant_names
 
 # With fewer, no quarter is left out.

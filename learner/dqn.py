@@ -5,7 +5,6 @@ Nothing in an update reads a value back from the device, so a GPU can replay it 
 
 import copy
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -69,7 +68,7 @@ class DQN:
         self._averages = list(self.averaged.parameters())
         # Rotating the many outputs of histograms would take longer than the rest of an update.
         is_wide = settings.network.bins > 1 and not settings.network.module
-        wide = self.online.output.parameters() if is_wide else ()
+        wide = set(self.online.output.parameters() if is_wide else ())
         self._optimizer = make_optimizer(self._parameters.values(), settings.learner, device, wide)
         self.updates = 0
         self._inherited: set[str] = set()
@@ -84,7 +83,7 @@ class DQN:
         # The window starts short, so that the random first weights are soon forgotten.
         window_updates = min(self.settings.learner.average_updates, 1 + self.updates // 10)
         self._average_rate.fill_(1 / window_updates)
-        self._optimizer.param_groups[0]["lr"].fill_(learning_rate)
+        self._optimizer.rate.fill_(learning_rate)
 
     def note_largest_reward(self, size: float) -> None:
         if size == self._largest_reward:
@@ -125,7 +124,8 @@ class DQN:
     def descend(self, loss: Tensor, readings: Readings) -> Readings:
         """Returns the priorities, and the scalars to chart."""
         settings = self.settings.learner
-        self._optimizer.zero_grad()
+        for parameter in self._parameters.values():
+            parameter.grad = None
         # As in the textbook, a plain step is the sum of the steps that each sample would make.
         is_summed = settings.optimizer == "sgd"
         torch.autograd.backward(loss * len(readings["priorities"]) if is_summed else loss)
@@ -177,7 +177,7 @@ class DQN:
         optimizer = {
             f"{name}/{key}": tensor
             for name, parameter in self._parameters.items()
-            for key, tensor in self._optimizer.state[parameter].items()
+            for key, tensor in self._optimizer.states[parameter].items()
         }
         return {
             "policy": self.weights(),
@@ -195,22 +195,17 @@ class DQN:
         if saved := groups.get(self._loss_group):
             with blaming(f"loading the saved state of {self.settings.learner.loss}"):
                 self.loss_module.load_state_dict({k: torch.tensor(it) for k, it in saved.items()})
-        numbers = {name: number for number, name in enumerate(self._parameters)}
-        state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        self._optimizer.states.clear()
         for path, array in groups["optimizer"].items():
-            (name, key), tensor = path.split("/"), torch.tensor(array)
-            if name in numbers:
-                if tensor.dim() == 4:
-                    # Fused Adam walks a parameter and its moments in memory order, unchecked.
-                    tensor = torch.empty_like(self._parameters[name]).copy_(tensor)
-                state[numbers[name]][key] = tensor
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+            name, key = path.split("/")
+            if name in self._parameters:
+                self._optimizer.set_state(self._parameters[name], key, torch.tensor(array))
 
     def _sample_weights(self, batch: Batch) -> Tensor:
         if not self.settings.network.is_table:
             return batch.raw.importance_weights
         assert isinstance(batch.observations, Tensor)
-        alpha, entries = self._optimizer.param_groups[0]["lr"], (batch.observations, batch.actions)
+        alpha, entries = self._optimizer.rate, (batch.observations, batch.actions)
         decay_visits = self.settings.learner.decay_visits
         shares = table_step_shares(self.online.visits, *entries, alpha, decay_visits)
         return batch.raw.importance_weights * shares

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qfleet.agent.networks import QNetwork
+from qfleet.agent.saved_policies import read_policy
 from qfleet.core import Array, QfleetError, Settings, Spaces
-from qfleet.core.saved_policies import read_policy
 
 # What was fitted to the inputs, and to the values. Each is of use only with its layer.
 INPUT_STATE = "mean_frame", "frame_scale", "parts", "rows"

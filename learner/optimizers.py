@@ -1,36 +1,90 @@
 """The optimisers. Each reads its learning rate from a tensor, which a captured graph can too."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from qfleet.core.settings import LearnerSettings
 
-from .soap import EPSILON, SOAP
+from .soap import EPSILON, soap
 
 RMSPROP_DECAY = 0.95
+
+type State = dict[str, Tensor]
+type Direction = Callable[[Tensor, State], Tensor]
+
+
+class Optimizer:
+    """w -= rate * direction(gradient)
+
+    PyTorch's own base class would import its compiler, which adds a second to every start.
+    """
+
+    def __init__(self, directions: Mapping[Tensor, Direction], rate: Tensor) -> None:
+        self._directions, self.rate = directions, rate
+        self.states: dict[Tensor, State] = defaultdict(dict)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for parameter, direction in self._directions.items():
+            if parameter.grad is not None:
+                step = direction(parameter.grad, self.states[parameter])
+                parameter.addcmul_(step, self.rate, value=-1)
+
+    def set_state(self, parameter: Tensor, key: str, saved: Tensor) -> None:
+        self.states[parameter][key] = saved if key == "step" else saved.to(parameter.device)
+
+
+class Adam(Optimizer):
+    """PyTorch's, which is one kernel for all parameters."""
+
+    def __init__(self, parameters: Iterable[Tensor], rate: Tensor, epsilon: float) -> None:
+        adam = torch.optim.Adam(parameters, rate, eps=epsilon, fused=True, capturable=rate.is_cuda)
+        self._adam, self.rate, self.states = adam, adam.param_groups[0]["lr"], adam.state
+
+    def step(self) -> None:
+        self._adam.step()
+
+    def set_state(self, parameter: Tensor, key: str, saved: Tensor) -> None:
+        # The kernel walks a parameter and its moments in memory order, unchecked.
+        like = self.rate if key == "step" else parameter
+        self.states[parameter][key] = torch.empty_like(like).copy_(saved)
 
 
 def make_optimizer(
     parameters: Iterable[Tensor],
     settings: LearnerSettings,
     device: torch.device,
-    one_sided: Iterable[Tensor] = (),
-) -> torch.optim.Optimizer:
+    one_sided: Container[Tensor] = frozenset(),
+) -> Optimizer:
     rate, epsilon = torch.zeros((), device=device), settings.optimizer_epsilon
-    match settings.optimizer:
-        case "sgd":
-            return torch.optim.SGD(parameters, rate)
-        case "soap":
-            return SOAP(parameters, rate, epsilon or EPSILON, one_sided)
-        case "rmsprop":
+    if settings.optimizer == "adam":
+        return Adam(parameters, rate, epsilon or 0.0025 / settings.batch_size)
+
+    def direction_of(parameter: Tensor) -> Direction:
+        if settings.optimizer == "soap":
+            return partial(soap, epsilon=epsilon or EPSILON, is_one_sided=parameter in one_sided)
+        if settings.optimizer == "rmsprop":
             # The paper's 0.01 is for a loss that is summed over the batch, and ours is the mean.
-            return CentredRMSProp(parameters, rate, epsilon or 0.01 / settings.batch_size**2)
-        case "adam":
-            epsilon, is_cuda = epsilon or 0.0025 / settings.batch_size, device.type == "cuda"
-            return torch.optim.Adam(parameters, rate, eps=epsilon, fused=True, capturable=is_cuda)
+            return partial(centred_rmsprop, epsilon=epsilon or 0.01 / settings.batch_size**2)
+        return lambda gradient, _: gradient
+
+    return Optimizer({parameter: direction_of(parameter) for parameter in parameters}, rate)
+
+
+def centred_rmsprop(gradient: Tensor, state: State, epsilon: float) -> Tensor:
+    """As in Mnih et al. 2015, with epsilon under the root. PyTorch's has it outside."""
+    if not state:
+        state.update(mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
+    mean = state["mean"].lerp_(gradient, 1 - RMSPROP_DECAY)
+    square = state["square"].mul_(RMSPROP_DECAY)
+    square.addcmul_(gradient, gradient, value=1 - RMSPROP_DECAY)
+    variance = square.addcmul(mean, mean, value=-1).clamp_(min=0)
+    return variance.add_(epsilon).rsqrt_().mul_(gradient)
 
 
 def table_step_shares(
@@ -57,25 +111,3 @@ def flushing_subnormals() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(False)
-
-
-class CentredRMSProp(torch.optim.Optimizer):
-    """As in Mnih et al. 2015, with epsilon under the root. PyTorch's has it outside."""
-
-    def __init__(self, parameters: Iterable[Tensor], lr: Tensor, epsilon: float) -> None:
-        super().__init__(parameters, {"lr": lr, "epsilon": epsilon})
-
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        [group] = self.param_groups
-        for parameter in group["params"]:
-            if (gradient := parameter.grad) is None:
-                continue
-            if not (state := self.state[parameter]):
-                state.update(mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
-            mean = state["mean"].lerp_(gradient, 1 - RMSPROP_DECAY)
-            square = state["square"].mul_(RMSPROP_DECAY)
-            square.addcmul_(gradient, gradient, value=1 - RMSPROP_DECAY)
-            variance = square.addcmul(mean, mean, value=-1).clamp_(min=0)
-            direction = variance.add_(group["epsilon"]).rsqrt_().mul_(gradient)
-            parameter.addcmul_(direction, group["lr"], value=-1)

@@ -1,7 +1,5 @@
 """SOAP (Vyas et al. 2024): Adam, run in the eigenbasis of each layer's gradient covariance."""
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor
 
@@ -16,38 +14,14 @@ EPSILON = 1e-6
 LONGEST_ROTATED_SIDE = 1024
 
 
-class SOAP(torch.optim.Optimizer):
-    """A weight that is `one_sided` is rotated on the side of its inputs alone."""
-
-    def __init__(
-        self,
-        parameters: Iterable[Tensor],
-        lr: Tensor,
-        epsilon: float = EPSILON,
-        one_sided: Iterable[Tensor] = (),
-    ) -> None:
-        super().__init__(parameters, {"lr": lr, "epsilon": epsilon})
-        self._one_sided = set(one_sided)
-
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter.grad is None:
-                    continue
-                state, is_one_sided = self.state[parameter], parameter in self._one_sided
-                direction = _direction(parameter.grad, state, group["epsilon"], is_one_sided)
-                parameter.addcmul_(direction.view(parameter.shape), group["lr"], value=-1)
-
-
-def _direction(
-    gradient: Tensor, state: dict[str, Tensor], epsilon: float, is_one_sided: bool
+def soap(
+    gradient: Tensor, state: dict[str, Tensor], epsilon: float = EPSILON, is_one_sided: bool = False
 ) -> Tensor:
+    """The direction of a step. If `is_one_sided`, only the inputs' side is rotated."""
     if gradient.dim() <= 1:
         return _adam(gradient, state, epsilon)
-    gradient = gradient.flatten(1)
-    _track_bases(gradient, state, is_one_sided)
-    return _from_bases(_adam(_to_bases(gradient, state), state, epsilon), state)
+    _track_bases(matrix := gradient.flatten(1), state, is_one_sided)
+    return _from_bases(_adam(_to_bases(matrix, state), state, epsilon), state).view(gradient.shape)
 
 
 def _to_bases(matrix: Tensor, state: dict[str, Tensor]) -> Tensor:

@@ -23,7 +23,7 @@ QFLEET = shutil.which(
 )
 LIGHT = (
     "--device cpu --replay.min-steps 300 --replay.ratio 1 --learner.batch-size 32 "
-    "--learner.optimizer adam --replay.segment-steps 16"
+    "--learner.optimizer rmsprop --replay.segment-steps 16"
 )
 # A run that is left going plays slowly, so that it mostly waits and can share the cores.
 SLOW_PLAY = """
@@ -35,7 +35,7 @@ if any(word in str(sys.orig_argv[:5]) for word in ("bin/qfleet", "default_worker
 """
 TRAIN_CATCH = (
     "train catch --run run --device cpu --no-tensorboard --eval.every-steps 0 --games 8 "
-    "--replay.min-steps 200 --replay.ratio 0.25 --learner.batch-size 16 --learner.optimizer adam "
+    "--replay.min-steps 200 --replay.ratio 0.25 --learner.batch-size 16 --learner.optimizer rmsprop "
     "--replay.segment-steps 16"
 )
 # Built once, since that takes far longer than the status which tests keep asking for.

@@ -11,11 +11,11 @@ from qfleet.core.presets import EXPECTED_RETURNS, PRESETS
 from qfleet.core.settings import OPTION
 from qfleet.envs.adapter import Env
 from qfleet.envs.consoles import atari_options
-from qfleet.envs.encodings import roles_in
 from qfleet.envs.names import resolve
 from qfleet.envs.near_misses import refuse_running_statistics
+from qfleet.envs.observations.encodings import roles_in
+from qfleet.envs.observations.states import count_states
 from qfleet.envs.registry import is_atari
-from qfleet.envs.states import count_states
 from qfleet.envs.trial import Trial
 
 from .devices import choose_device

@@ -35,8 +35,8 @@ def make_step(dqn: DQN, may_capture: bool = True) -> "EagerStep":
     # A user's loss may keep state in Python, which a graph would freeze without a word.
     if dqn.device.type != "cuda" or not settings.compile or settings.loss not in LOSSES:
         return EagerStep(dqn)
-    # SOAP does other work on some updates than on the rest, which one graph cannot hold, and SGD
-    # reads its learning rate back.
+    # SOAP does other work on some updates than on the rest, which one graph cannot hold, and
+    # SGD is for tables, which gain little from one.
     is_capturable = may_capture and settings.optimizer in ("adam", "rmsprop")
     return CapturedStep(dqn) if is_capturable else CompiledStep(dqn)
 

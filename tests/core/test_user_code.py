@@ -35,7 +35,10 @@ def test_the_guides_environment_network_features_and_policy_work(qfleet, address
         ).stop()
     for run in "network", "features":
         adapter, policy = registry.make_adapter(load_policy(run).settings), load_policy(run)
-        assert policy.act([adapter.to_frame(state) for state in range(5, 9)]).tolist() == [1] * 4
+        assert (
+            policy.act([adapter.encoding.to_frame(state) for state in range(5, 9)]).tolist()
+            == [1] * 4
+        )
     # The last step pays 1, and each of the others -0.01.
     expected = 1 - 0.01 * np.arange(8, -1, -1)
     np.testing.assert_allclose(load_policy("policy").q_values(range(9))[:, 0], expected, atol=0.02)

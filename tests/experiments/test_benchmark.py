@@ -5,7 +5,6 @@ import json
 import math
 
 import pytest
-import torch
 
 from qfleet.cli.main import main
 from qfleet.experiments import benchmark
@@ -65,7 +64,7 @@ def test_a_step_that_keeps_its_first_input_is_caught(monkeypatch, frozen):
         def stage(self, batch):
             self.first = self.first or batch
             if frozen == "learning rate":
-                self._dqn._optimizer.param_groups[0]["lr"] = torch.tensor(4e-4)
+                self._dqn._optimizer.rate.fill_(4e-4)
             return super().stage(self.first if frozen == "batch" else batch)
 
     monkeypatch.setattr("qfleet.learner.agreement.make_step", Frozen)

@@ -59,10 +59,11 @@ def test_values_without_end_are_refused():
         value_iteration(known_model(GridWorld([".+"], move_reward=1, slip=0)), gamma=1)
 
 
-def test_two_ray_actors_learn_the_textbooks_values(qfleet, ask):
-    line = "train grid4x3 --run run --actors 2 --steps 50k --no-tensorboard --eval.every-steps 0"
-    output = qfleet(line)
-    assert "tabular preset" in output and "wall" in output
+def test_two_actors_learn_the_textbooks_values(ask, address, capsys):
+    settings = preset_settings("grid4x3")
+    Pipeline(settings, Path("run"), address, actors=2).run_to(50_000).stop()
+    assert main(["values", "run"]) == 0 and settings.preset == "tabular"
+    assert "wall" in capsys.readouterr().out
     np.testing.assert_allclose(ask("values run")["values"], TEXTBOOK, atol=SHORT_RUNS_ERROR)
     np.testing.assert_allclose(ask("solve --run run")["values"], TEXTBOOK, atol=SHORT_RUNS_ERROR)
 

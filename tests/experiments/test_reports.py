@@ -14,8 +14,8 @@ from qfleet.core.run_folder import RunFolder
 from qfleet.core.settings import changed
 from qfleet.core.status import Status, write_status
 from qfleet.envs.names import atari_games
-from qfleet.experiments import statistics
 from qfleet.experiments.published import human_normalised, published_curves
+from qfleet.experiments.reports import statistics
 from tests.helpers import small_settings
 
 HEADER = "step,seconds,actor,score,length,novelty_weight"

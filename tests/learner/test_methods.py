@@ -18,7 +18,7 @@ from qfleet.exploration.counts.pseudo_counts import pseudo_count
 from qfleet.learner.device.batches import RawBatch
 from qfleet.learner.dqn import DQN
 from qfleet.learner.losses.categorical import projected
-from qfleet.learner.optimizers import CentredRMSProp
+from qfleet.learner.optimizers import centred_rmsprop
 from qfleet.replay.channels.weights import Weights
 from tests.helpers import (
     CATCH,
@@ -219,8 +219,9 @@ def test_a_distribution_keeps_its_mass_on_an_atom_and_past_the_ends():
 def test_centred_rmsprop_has_epsilon_under_the_root():
     w = torch.zeros(1, requires_grad=True)
     w.grad = torch.tensor([2.0])
-    CentredRMSProp([w], torch.tensor(0.1), epsilon=0.01).step()
-    assert w.item() == pytest.approx(-0.1 * 2 / math.sqrt(0.05 * 4 - 0.1**2 + 0.01))
+    assert centred_rmsprop(w.grad, {}, epsilon=0.01).item() == pytest.approx(
+        2 / math.sqrt(0.05 * 4 - 0.1**2 + 0.01)
+    )
 
 
 def test_noise_varies_actors_values_and_is_learned_but_stays_out_of_evaluation():

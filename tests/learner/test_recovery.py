@@ -234,6 +234,9 @@ def test_a_checkpoint_of_the_nature_network_is_under_100_mb(tmp_path, address, o
     assert len(paths) == 2 and paths[0].stat().st_size < 100e6
 
 
+DIAGNOSTICS = {f"actions/share_of_{action}": 0.1 for action in range(22)}
+
+
 def test_tensorboard_files_stay_under_500_mb_over_200_million_frames(tmp_path):
     """At worst a report or a game ends at every step. One stretch gives the size of the whole."""
     settings, first, last = small_settings(), 20_000_000, 20_040_000
@@ -243,7 +246,7 @@ def test_tensorboard_files_stay_under_500_mb_over_200_million_frames(tmp_path):
         charts.note_arrival(
             steps, game, Novelty({"bonus/mean": [1], "bonus/median_pseudo_count": [1]})
         )
-        charts.report(Status(steps=steps), is_last=False)
+        charts.report(Status(steps=steps), False, lambda: DIAGNOSTICS)
     charts.board.close()
     stretch_bytes = sum(path.stat().st_size for path in folder.tensorboard.iterdir())
     # Points are spaced in proportion to the step, but never more than one a step.

@@ -12,7 +12,6 @@ from qfleet.exploration.counts.pseudo_counts import pseudo_count
 from qfleet.learner.dqn import DQN, Diverged
 from qfleet.learner.losses.batch import best_actions, taken
 from qfleet.learner.optimizers import make_optimizer
-from qfleet.learner.soap import SOAP
 from qfleet.replay.segment import Ending
 from tests.helpers import (
     CATCH,
@@ -72,7 +71,7 @@ def test_the_target_is_synced_at_its_cadence_and_the_learning_rate_decays(
     )
 
     def note_rate(optimizer):
-        rates[pipeline.learner.ingest.steps] = optimizer.param_groups[0]["lr"].item()
+        rates[pipeline.learner.ingest.steps] = optimizer.rate.item()
         step(optimizer)
 
     monkeypatch.setattr(torch.optim.Adam, "step", note_rate)
@@ -189,24 +188,25 @@ def test_shifts_stay_in_bounds_and_fade_out():
 
 
 def test_soap_beats_adam_where_inputs_are_correlated():
-    def final_loss(make):
+    def final_loss(name):
         torch.manual_seed(0)
         x = torch.randn(256, 16) * torch.logspace(0, -2, 16) @ torch.randn(16, 16)
         y, layer = x @ torch.randn(16, 4), torch.nn.Linear(16, 4)
-        optimizer = make(layer.parameters(), lr=torch.tensor(0.03))
+        settings = LearnerSettings(optimizer=name, optimizer_epsilon=1e-6)
+        (optimizer := make_optimizer(layer.parameters(), settings, CPU)).rate.fill_(0.03)
         for _ in range(300):
-            optimizer.zero_grad()
+            layer.zero_grad()
             (loss := (layer(x) - y).square().mean()).backward()
             optimizer.step()
         return loss.item()
 
-    assert final_loss(SOAP) < final_loss(torch.optim.Adam) / 10
+    assert final_loss("soap") < final_loss("adam") / 10
 
 
 def test_soap_heeds_the_optimizers_epsilon():
     w = torch.zeros(1, requires_grad=True)
     optimizer = make_optimizer([w], LearnerSettings(optimizer_epsilon=3), torch.device("cpu"))
-    optimizer.param_groups[0]["lr"].fill_(1)
+    optimizer.rate.fill_(1)
     w.grad = torch.ones(1)
     optimizer.step()
     assert w.item() == pytest.approx(-1 / (1 + 3))

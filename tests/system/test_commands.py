@@ -118,7 +118,11 @@ def test_sync_gives_the_same_weights_for_the_same_seed(qfleet, monkeypatch):
     line += " --learner.threads 1 --episode-steps 100 --eval.episodes 1 --eval.every-steps 500"
     qfleet(f"{line} --run a --seed 1")
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    assert main(f"{line} --run b --seed 1".split()) == main(f"{line} --run c --seed 2".split()) == 0
+    assert (
+        main(f"{line} --run b --seed 1".split())
+        == main(f"{line} --run c --seed 2 --steps 100 --eval.every-steps 0".split())
+        == 0
+    )
     assert checkpoint("a").description["updates"] > 25
     assert_same_arrays(checkpoint("a").groups, checkpoint("b").groups)
     with pytest.raises(AssertionError):

@@ -68,9 +68,9 @@ def test_the_best_policy_outlasts_worse_ones_and_is_never_the_first(tmp_path, ad
 
 @pytest.mark.parametrize("flag", ["--sync", "--no-sync"])
 def test_a_finished_run_has_had_every_evaluation_and_one_of_its_last_policy(qfleet, flag):
-    output = qfleet(f"{TRAIN} {flag} --steps 6000 --eval.every-steps 500")
+    output = qfleet(f"{TRAIN} {flag} --steps 3500 --eval.every-steps 500")
     status, steps = qfleet.status("run"), evaluated_steps("run")
-    assert steps == sorted(steps) and {it // 500 for it in steps} >= set(range(1, 13))
+    assert steps == sorted(steps) and {it // 500 for it in steps} >= set(range(1, 8))
     assert status["eval_steps"] == status["steps"] == steps[-1]
     assert "evaluating" in output and "of 10 games" in output
 

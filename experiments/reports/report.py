@@ -10,6 +10,8 @@ import jinja2
 
 from qfleet.core import QfleetError
 from qfleet.core.run_folder import write_atomically
+from qfleet.experiments.published import ASSETS, Curve, published_curves
+from qfleet.experiments.runs import Run
 
 from . import tables
 from .comparison import (
@@ -24,8 +26,6 @@ from .comparison import (
     compare,
 )
 from .figures import colours_of, curves_figure, intervals_figure, profiles_figure
-from .published import ASSETS, Curve, published_curves
-from .runs import Run
 from .statistics import LEAST_SEEDS_FOR_INTERVAL, Estimate
 
 _TABLES = {

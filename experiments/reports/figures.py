@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from qfleet.core import Array
+from qfleet.experiments.published import Curve
 
-from .published import Curve
 from .statistics import Estimate
 
 _STYLE: Any = {

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from qfleet.experiments.published import Curve, human_normalised
+
 from .comparison import AXES, MEASURES, Comparison, score_table
-from .published import Curve, human_normalised
 from .statistics import Estimate, estimate, interquartile_mean, mean, probability_of_improvement
 
 type Row = dict[str, Any]

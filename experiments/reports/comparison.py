@@ -14,10 +14,9 @@ from qfleet.core import Array, QfleetError
 from qfleet.core.history import Change
 from qfleet.core.settings import AtariProtocol
 from qfleet.envs.names import atari_games
-
-from .published import Curve, human_normalised
-from .runs import Run
-from .variants import variant_names
+from qfleet.experiments.published import Curve, human_normalised
+from qfleet.experiments.runs import Run
+from qfleet.experiments.variants import variant_names
 
 type Axis = Literal["step", "seconds"]
 type Measure = Literal["evaluation", "training"]

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from .checkpoints import Checkpoint, Policies, load_best, load_checkpoint
-from .config import to_settings
-from .errors import QfleetError
-from .exports import Export
-from .run_folder import RunFolder
-from .settings import Settings
-from .spaces import Array, Spaces
+from qfleet.core.checkpoints import Checkpoint, Policies, load_best, load_checkpoint
+from qfleet.core.config import to_settings
+from qfleet.core.errors import QfleetError
+from qfleet.core.exports import Export
+from qfleet.core.run_folder import RunFolder
+from qfleet.core.settings import Settings
+from qfleet.core.spaces import Array, Spaces
 
 _MOST_STEPS_LISTED = 12
 

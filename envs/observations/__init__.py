@@ -1,0 +1,1 @@
+"""How an environment's own observations become frames."""

@@ -1,0 +1,1 @@
+"""Compares runs, with statistics and figures, on one page."""
