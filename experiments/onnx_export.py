@@ -46,7 +46,7 @@ def _graph(policy: Policy, example: Tensor) -> bytes:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise QfleetError(f"this network cannot be written as ONNX: {cause}") from error
     assert program
-    program.rename_axes({str(program.model.graph.inputs[0].shape[0]): "batch"})  # type: ignore[index]
+    program.rename_axes({str(program.model.graph.inputs[0].shape[0]): "batch"})
     # The exporter notes where each step came from, with this machine's paths.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()

@@ -35,8 +35,8 @@ if any(word in str(sys.orig_argv[:5]) for word in ("bin/qfleet", "default_worker
 """
 TRAIN_CATCH = (
     "train catch --run run --device cpu --no-tensorboard --eval.every-steps 0 --games 8 "
-    "--replay.min-steps 200 --replay.ratio 0.25 --learner.batch-size 16 --learner.optimizer rmsprop "
-    "--replay.segment-steps 16"
+    "--replay.min-steps 200 --replay.ratio 0.25 --learner.batch-size 16 "
+    "--learner.optimizer rmsprop --replay.segment-steps 16"
 )
 # Built once, since that takes far longer than the status which tests keep asking for.
 _PARSER = build_parser()
