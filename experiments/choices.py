@@ -40,9 +40,8 @@ def cells_of(written: Values) -> list[tuple[Values, Values]]:
     draws, variants = _draws(written), _variants(written)
     common = {key: it for key, it in written.items() if not key.startswith((VARIANTS, "random."))}
     recipes = [common | own for own in variants]
-    if (
-        count := len(draws) * sum(math.prod(map(len, _axes(it).values())) for it in recipes)
-    ) > MOST_CELLS:
+    count = len(draws) * sum(math.prod(map(len, _axes(it).values())) for it in recipes)
+    if count > MOST_CELLS:
         raise QfleetError(f"it has {count:,} cells, and a sweep has at most {MOST_CELLS:,}")
     cells = []
     for recipe, own in zip(recipes, variants, strict=True):

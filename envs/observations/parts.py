@@ -42,8 +42,10 @@ def role_of(leaf: Leaf) -> Literal["picture", "board", "numbers", "words"]:
 
 
 def part_of(leaf: Leaf, sample: Any, largest_side: int) -> tuple[Part, Callable[[Any], Array]]:
-    """The part, and what makes it from the leaf's value. A wrapper may have left the space's type
-    behind, so that of a real `sample` counts too."""
+    """The part, and what makes it from the leaf's value.
+
+    A wrapper may have changed the type and not the space, so that of a real `sample` counts too.
+    """
     name, space, role = ".".join(map(str, leaf.path)), leaf.space, role_of(leaf)
     if role == "words":
         return Part(name, role, (MOST_WORDS, _WORD_BYTES), "uint8"), _words
@@ -81,9 +83,7 @@ def as_rgb(picture: Array, part: Part) -> Array:
 
 def _is_of_features(space: spaces.Space[Any]) -> bool:
     """The rows of a window or a stack of vectors have no one finite range, as cells would."""
-    if not (
-        isinstance(space, spaces.Box) and len(space.shape) == 2 and space.low.dtype.kind == "f"
-    ):
+    if not isinstance(space, spaces.Box) or space.low.ndim != 2 or space.low.dtype.kind != "f":
         return False
     return not space.is_bounded() or bool(np.ptp(space.low) or np.ptp(space.high))
 
@@ -106,7 +106,7 @@ def _bounds(space: spaces.Space[Any]) -> tuple[float, float]:
 
 def _checked(space: spaces.Space[Any], part: Part, value: Any) -> Array:
     given = np.asarray(value)
-    if given.shape != part.shape and (given.size != math.prod(part.shape) or given.ndim > 1):
+    if given.shape != part.shape and given.squeeze().shape != np.empty(part.shape).squeeze().shape:
         raise QfleetError(f"an observation has the shape {given.shape}, in {name_of(space)}")
     stored = given.astype(part.dtype, copy=False)
     if part.dtype == "uint8" and stored is not given and (stored != given).any():
