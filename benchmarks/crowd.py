@@ -46,8 +46,8 @@ def simulate(
     class Replayer:
         numbers, last_steps = range(actor.STEPS_PER_TICK), actor.STEPS_PER_TICK
 
-        def __init__(self, _: Settings, assignment: Assignment, steps: int, *rest: Any) -> None:
-            self.assignment, self._ids = assignment, rest[0]
+        def __init__(self, _: Settings, __: Spaces, assignment: Assignment, *rest: Any) -> None:
+            self.assignment, self._ids = assignment, rest[1]
             self._segments = itertools.cycle(random.sample(recording, len(recording)))
             self._due_at = time.monotonic() + random.random() * settings.refresh_steps / pace
 
@@ -59,7 +59,7 @@ def simulate(
         def cut_overdue(self, *_: object) -> list[Segment]:
             return []
 
-        abandon = close = cut_overdue
+        abandon = close = take_infos = cut_overdue
 
     # A thread that fails would leave the others, and the measurement, waiting for ever.
     threading.excepthook = lambda failure: (sys.excepthook(*failure[:3]), os._exit(1))
