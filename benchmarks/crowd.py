@@ -46,7 +46,7 @@ def simulate(
     class Replayer:
         numbers, last_steps = range(actor.STEPS_PER_TICK), actor.STEPS_PER_TICK
 
-        def __init__(self, _: Settings, __: Spaces, assignment: Assignment, *rest: Any) -> None:
+        def __init__(self, _: Settings, __: object, assignment: Assignment, *rest: Any) -> None:
             self.assignment, self._ids = assignment, rest[1]
             self._segments = itertools.cycle(random.sample(recording, len(recording)))
             self._due_at = time.monotonic() + random.random() * settings.refresh_steps / pace

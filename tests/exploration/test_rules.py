@@ -60,6 +60,7 @@ def test_leaving_none_out_changes_nothing(weights_without):
     assert torch.equal(weights_without(" ", False), weights_without(None, False))
 
 
+@pytest.mark.slow
 def test_the_default_bonus_solves_the_maze(tmp_path, address):
     changes = {"eval.every-steps": 0, "replay.resident-bytes": "2G"}  # Both only save time.
     pipeline = Pipeline(preset_settings("maze", changes), tmp_path, address)

@@ -71,7 +71,7 @@ def test_the_target_is_synced_at_its_cadence_and_the_learning_rate_decays(
     )
 
     def note_rate(optimizer):
-        rates[pipeline.learner.ingest.steps] = optimizer.rate.item()
+        rates[pipeline.learner.ingest.steps] = optimizer.param_groups[0]["lr"].item()
         step(optimizer)
 
     monkeypatch.setattr(torch.optim.Adam, "step", note_rate)

@@ -31,6 +31,7 @@ def tensorboard_url(process):
     return next(match[0] for line in process.stdout if (match := re.search(r"http://\S+", line)))
 
 
+@pytest.mark.slow
 def test_the_whole_pipeline_learns_catch(qfleet):
     # These few steps earn only 280 updates, so each has to go further than usual.
     qfleet(
